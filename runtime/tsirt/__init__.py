@@ -1,0 +1,1 @@
+"""A pure-Python GGUF inference runtime with a simulated Tsavorite backend."""
