@@ -1,0 +1,3 @@
+from tsirt.cli import main
+
+raise SystemExit(main())
