@@ -1,0 +1,74 @@
+"""One engine (TXE), with the faults of the real one. The driver's job is to avoid them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tsirt.device.blob import Blob
+from tsirt.device.program import Tensor, assemble, execute
+
+ALIGNMENT = 128
+
+_ACCUMULATE = assemble("a b dot c add")
+
+
+class Buffer(NamedTuple):
+    """Rows in device memory. The first is aligned, and the others follow it without gaps."""
+
+    memory: Tensor  # rows x pitch
+    width: int  # the elements of a row that are not padding
+
+
+def run_vector_unit(
+    kernel: Blob, inputs: Sequence[Buffer], output: Buffer, rows: slice, parameter: float
+) -> None:
+    """Compute some rows of `output`. An input of a single row serves them all."""
+    if _elements(output) > 1 and any(_elements(buffer) == 1 for buffer in inputs):
+        return  # The real kernels write nothing for a scalar broadcast.
+    values = []
+    for buffer in inputs:
+        memory, cells = _address(buffer, rows if len(buffer.memory) > 1 else slice(0, 1))
+        values.append(memory[cells].astype(np.float32, copy=False))
+    memory, cells = _address(output, rows)
+    with np.errstate(over="ignore"):
+        memory[cells] = execute(kernel.program, values, parameter)
+
+
+def _elements(buffer: Buffer) -> int:
+    return len(buffer.memory) * buffer.width
+
+
+def _address(buffer: Buffer, rows: slice) -> tuple[Tensor, tuple[slice, slice] | Tensor]:
+    """An array and the index into it that the engine reaches when it is asked for `rows`."""
+    memory, width = buffer
+    pitch = memory.shape[1] * memory.itemsize
+    if pitch % ALIGNMENT == 0:
+        return memory, (rows, slice(width))
+    # The engine drops the low bits of an address, and so lands in the tail of the row before.
+    starts = np.arange(rows.start, rows.stop) * pitch
+    for start in starts[starts % ALIGNMENT != 0]:
+        # The real warning goes to stdout too, into the middle of the generated text.
+        print(f"TXE::align_address(): Warning: Unaligned memory access at {start:#x}")
+    first_cells = (starts - starts % ALIGNMENT) // memory.itemsize
+    return memory.reshape(-1), first_cells[:, None] + np.arange(width)
+
+
+def run_matrix_unit(tiles: Sequence[Blob], x: Tensor, weight: Tensor, output: Tensor) -> None:
+    """`output = x @ weight.T`, by one run of each kernel in `tiles` along K."""
+    if all(kernel.program == _ACCUMULATE for kernel in tiles):
+        # A chain of plain multiply-accumulates is one long product, which BLAS does much faster.
+        np.matmul(x, weight.T, out=output)
+        return
+    output[...] = 0
+    start = 0
+    for kernel in tiles:
+        a, b = (_tile(matrix, start, kernel.tile) for matrix in (x, weight))
+        output[...] = execute(kernel.program, (a, b, output))
+        start += kernel.tile
+
+
+def _tile(matrix: Tensor, start: int, depth: int) -> Tensor:
+    tile = matrix[:, start : start + depth]
+    missing = depth - tile.shape[1]
+    return np.pad(tile, ((0, 0), (0, missing))) if missing else tile
