@@ -1,0 +1,2 @@
+# This repository releases its own reference stack.
+extends: reference

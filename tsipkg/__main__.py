@@ -1,0 +1,3 @@
+from tsipkg.cli.program import main
+
+main()

@@ -1,0 +1,1 @@
+"""Tasks that build and package."""

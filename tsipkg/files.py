@@ -1,0 +1,103 @@
+"""Writing so that a kill leaves the old thing or the new one, and taking turns."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from tsipkg import progress
+
+Stored = TypeVar("Stored")
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def remove(path: Path) -> None:
+    """Delete a file, link or folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A free name beside `path`. The file, link or folder made there takes `path`'s place."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    aside = path.with_name(f".{path.name[:200]}.{threading.get_native_id()}.part")
+    remove(aside)
+    try:
+        yield aside
+        if path.is_dir() and not path.is_symlink():
+            # Renamed first, so that a kill during the removal leaves no half folder in its name.
+            old = aside.with_suffix(".old.part")
+            remove(old)
+            path.rename(old)
+            aside.rename(path)
+            remove(old)
+        else:
+            aside.replace(path)
+    finally:
+        remove(aside)
+
+
+def sweep(folder: Path) -> None:
+    """Delete what a killed `replacing` left in a folder whose lock the caller holds."""
+    for leftover in folder.glob(".*.[0-9]*.part"):
+        remove(leftover)
+
+
+def write(path: Path, content: bytes | str, mode: int | None = None) -> None:
+    """Replace a file, unless it holds `content` already: build tools watch modification times."""
+    data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+    with suppress(FileNotFoundError):
+        if path.read_bytes() == data and mode in (None, path.stat().st_mode & 0o777):
+            return
+    with replacing(path) as aside:
+        aside.write_bytes(data)
+        if mode is not None:
+            aside.chmod(mode)
+
+
+def _encode_path(value: object) -> str:
+    return os.fspath(value)  # type: ignore[call-overload,no-any-return]
+
+
+def to_json(record: object) -> bytes:
+    return msgspec.json.encode(record, enc_hook=_encode_path)
+
+
+def save_state(path: Path, record: object) -> None:
+    write(path, to_json(record))
+
+
+def load_state(path: Path, kind: type[Stored]) -> Stored | None:
+    """A record of finished work, or None if it is absent or damaged and the work must be redone."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind, dec_hook=lambda to, v: to(v))
+    except (FileNotFoundError, ValueError, msgspec.DecodeError):
+        return None
+
+
+@contextmanager
+def turn(lock: Path, what: str) -> Iterator[None]:
+    """Wait until no other run or thread holds `lock`. The kernel frees it if we are killed."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with lock.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if threading.current_thread() is threading.main_thread():
+                progress.note(f"Waiting for another run to finish with {what}")
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,1 @@
+"""Recipes: their schema, loading them, and writing a first one."""

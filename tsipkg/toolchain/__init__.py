@@ -1,0 +1,1 @@
+"""Compilers and build tools: profiles, locks, installing, choosing and probing."""
