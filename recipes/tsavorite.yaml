@@ -42,3 +42,13 @@ switches:
     defines: {TRITON_DEBUG: 1}
   coverage:
     options: {ENABLE_COVERAGE: "ON"}
+
+bundle:
+  names:
+    flat:
+      posix: ${name}-${version}-posix${flavour}.tz
+      fpga: ${name}-${version}${flavour}.tz
+  settings: [tsavorite-model-deployment.yaml]
+  setup_script: ggml.sh
+  device_folder: tsi-ggml
+  blob_lookup: ${source_prefix}/ggml-tsi-kernel/${target}-kernel/build-${target}/${kernel}/blobs
