@@ -38,22 +38,34 @@ def area(name: str) -> Path:
     return folder
 
 
+def _mark(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.whole")
+
+
+def has(area_name: str, name: str) -> bool:
+    folder = cache_dir() / area_name / name
+    return _mark(folder).exists() and folder.is_dir()
+
+
+def discard(path: Path) -> None:
+    _mark(path).unlink(missing_ok=True)
+    files.remove(path)
+
+
 def entry(area_name: str, name: str, make: Callable[[Path], object]) -> Path:
     """A cached folder that `make` fills once, in place, since such folders may hold their path.
 
     A mark beside it, written last, says that it is whole and when it was last used.
     """
     folder = area(area_name) / name
-    mark = folder.with_name(f"{name}.whole")
-    if not (mark.exists() and folder.is_dir()):
+    if not has(area_name, name):
         with files.turn(folder.with_name(f"{name}.lock"), name):
-            if not (mark.exists() and folder.is_dir()):
-                mark.unlink(missing_ok=True)
-                files.remove(folder)
+            if not has(area_name, name):
+                discard(folder)
                 folder.mkdir()
                 make(folder)
-                mark.touch()
-    mark.touch()
+                _mark(folder).touch()
+    _mark(folder).touch()
     return folder
 
 
@@ -93,15 +105,13 @@ def trim() -> None:
     for name in set(AREAS) - {"ccache", "probes"}:
         for path in (root / name).glob("*"):
             if path.suffix not in (".whole", ".lock"):
-                mark = path.with_name(f"{path.name}.whole")
                 with suppress(FileNotFoundError):
-                    used = (mark if mark.exists() else path).lstat().st_mtime
-                    entries.append((used, size(path), path, mark))
+                    used = (_mark(path) if _mark(path).exists() else path).lstat().st_mtime
+                    entries.append((used, size(path), path))
     excess = sum(entry[1] for entry in entries) - limit * 3 // 4
-    for used, weight, path, mark in sorted(entries):
+    for used, weight, path in sorted(entries):
         if excess <= 0 or now - used < DAY:
             break
         progress.detail(f"dropping {path} from the cache")
-        mark.unlink(missing_ok=True)
-        files.remove(path)
+        discard(path)
         excess -= weight

@@ -1,0 +1,2 @@
+description: Checks workflows
+packages: [actionlint]

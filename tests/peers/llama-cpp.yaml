@@ -1,0 +1,2 @@
+description: The oracle for tsirt
+packages: ["llama.cpp * cpu*"]

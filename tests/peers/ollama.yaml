@@ -1,0 +1,2 @@
+description: A real Ollama server and client
+packages: ["ollama * cpu*"]

@@ -1,0 +1,2 @@
+description: Remote storage for ccache
+packages: [redis-server]

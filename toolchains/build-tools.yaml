@@ -1,0 +1,2 @@
+description: CMake, Ninja, ccache and patchelf
+packages: [cmake, ninja, ccache, patchelf]

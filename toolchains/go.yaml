@@ -1,0 +1,2 @@
+description: Go; cgo uses the compiler of the build
+packages: [go-nocgo]
