@@ -16,6 +16,10 @@ from tsirt.errors import TsirtError
 FORMAT = 1
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_REMEDY = (
+    "name a GGUF file, a Hugging Face folder or a hub model "
+    "such as HuggingFaceTB/SmolLM2-135M-Instruct"
+)
 _SOURCES = ("*.json", "*.jinja", "*.safetensors")
 # Repositories keep further copies of the weights in subfolders and as `consolidated`.
 _COPIES = ("*/*", "consolidated*")
@@ -27,28 +31,28 @@ def resolve_model(name_or_path: str, cache: Path | None = None) -> Path:
     The last two are converted to F32 once and kept in `cache`. A folder is converted again when
     its files change; a hub name never is, so it needs no network after the first time.
     """
-    path = Path(os.path.expanduser(name_or_path))  # noqa: PTH111 (Path's raises on ~nobody)
+    path = _expand(name_or_path)
     if path.is_file():
         return path
     _check_source(name_or_path, path)
     cache = cache or default_cache()
+    name = path.resolve().name
     if path.is_dir():
-        stem, state = f"{path.resolve().name}-{_digest(path.resolve())}", _folder_state(path)
+        home, state = cache / f"{name}-{_digest(path.resolve())}", _folder_state(path)
     else:
-        stem, state = name_or_path.replace("/", "--"), "hub"
-    target = cache / stem / f"{state}-v{FORMAT}" / f"{path.resolve().name}.gguf"
-    if target.is_file():
-        return target
+        home, state = cache / name_or_path.replace("/", "--"), "hub"
+    target = home / f"{state}-v{FORMAT}" / f"{name}.gguf"
     try:
-        with _turn(cache / stem):
-            if not target.is_file():
+        if _is_whole(target):
+            return target
+        with _turn(home):
+            if not _is_whole(target):
                 # Older conversions of this model, and whatever a killed run left.
-                for stale in target.parent.parent.iterdir():
-                    if stale.is_dir():
-                        shutil.rmtree(stale)
-                target.parent.mkdir()
+                for stale in filter(Path.is_dir, list(home.iterdir())):
+                    shutil.rmtree(stale)
                 print(f"tsirt: converting {name_or_path} to {target}", file=sys.stderr)
                 convert_model(name_or_path, target)
+                _receipt(target).touch()
     except OSError as error:
         raise TsirtError(
             f"cannot keep the model in {cache}: {error.strerror}; "
@@ -61,7 +65,7 @@ def convert_model(name_or_folder: str, output: Path, outtype: str = "f32") -> No
     """Write a Hugging Face folder, or a model of the hub, to `output` as GGUF."""
     from tsirt.convert import convert
 
-    path = Path(os.path.expanduser(name_or_folder))  # noqa: PTH111
+    path = _expand(name_or_folder)
     _check_source(name_or_folder, path)
     folder = path if path.is_dir() else _download(name_or_folder)
     convert(folder, output, name=path.resolve().name, outtype=outtype)
@@ -74,14 +78,26 @@ def default_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tsipkg" / "models"
 
 
+def _expand(given: str) -> Path:
+    if not given:
+        raise TsirtError(f"no model at an empty name; {_REMEDY}")
+    return Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+def _receipt(model: Path) -> Path:
+    """An empty file named for the model's size, by which one that was cut short shows."""
+    return model.with_name(f"{model.stat().st_size}.bytes")
+
+
+def _is_whole(model: Path) -> bool:
+    return model.is_file() and _receipt(model).exists()
+
+
 def _check_source(given: str, path: Path) -> None:
     if path.is_file():
         raise TsirtError(f"{given} is a file; name a Hugging Face folder or a hub model")
     if not path.is_dir() and (not _HUB_NAME.fullmatch(given) or path.suffix.lower() == ".gguf"):
-        raise TsirtError(
-            f"no model at {given}; name a GGUF file, a Hugging Face folder "
-            "or a hub model such as HuggingFaceTB/SmolLM2-135M-Instruct"
-        )
+        raise TsirtError(f"no model at {given}; {_REMEDY}")
 
 
 def _download(name: str) -> Path:

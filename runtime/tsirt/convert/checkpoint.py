@@ -30,8 +30,8 @@ class Weight:
             self.file, _STORAGE[self.dtype], math.prod(self.shape), offset=self.offset
         ).reshape(self.shape)
         if self.dtype == "BF16":
-            return np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
-        return stored.astype(np.float32, copy=False)
+            stored = np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
+        return np.asarray(stored, np.float32)
 
 
 def read_json(path: Path, required: bool = True) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def tokenizer_metadata(folder: Path, config: Json, size: int) -> Json:
         keys |= {"model": "gpt2", "pre": _pre_tokenizer(tokenizer), "merges": merges}
     ids = {text: token for token, text in enumerate(texts)}
     for role, name in _ROLES.items():
-        text = settings.get(f"{role}_token")
+        text = settings.get(f"{role}_token") or ""
         text = text["content"] if isinstance(text, dict) else text
         token = ids.get(text, config.get(f"{role}_token_id"))
         token = token[0] if isinstance(token, list) else token

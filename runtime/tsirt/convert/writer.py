@@ -40,7 +40,13 @@ def convert(folder: Path, output: Path, name: str, outtype: str = "f32") -> None
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         try:
-            _write(aside, network.architecture, metadata, tensors, Type[outtype.upper()])
+            _write(
+                aside,
+                network.architecture,
+                metadata,
+                tensors,
+                gguf.GGMLQuantizationType[outtype.upper()],
+            )
             aside.replace(output)
         finally:
             aside.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tsirt.errors import TsirtError
+from tsirt.errors import TsirtError, UsageError
 
 Logits = NDArray[np.float32]
 
@@ -35,13 +35,13 @@ class Sampling:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if isinstance(value, float) and not math.isfinite(value):
-                raise TsirtError(f"{name} must be a finite number, not {value}")
+                raise UsageError(f"{name} must be a finite number, not {value}")
         if self.repeat_penalty <= 0:
-            raise TsirtError(
+            raise UsageError(
                 f"repeat_penalty must be above 0 (1 is off), not {self.repeat_penalty}"
             )
         if self.repeat_last_n < -1:
-            raise TsirtError(f"repeat_last_n must be -1 or more, not {self.repeat_last_n}")
+            raise UsageError(f"repeat_last_n must be -1 or more, not {self.repeat_last_n}")
 
 
 class Sampler:

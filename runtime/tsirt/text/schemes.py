@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tsirt.text.merging import Rank, merge
-from tsirt.text.vocabulary import Metadata, Vocabulary, damaged, per_token, strings
+from tsirt.text.vocabulary import Metadata, Vocabulary, damaged, per_token, stored_bytes, strings
 from tsirt.text.words import split_words, word_rule
 
 SPACE = "▁"
@@ -84,7 +84,7 @@ def byte_level(metadata: Metadata, vocabulary: Vocabulary) -> Scheme:
     return Scheme(
         words=lambda text: split_words(text, rule),
         tokens=tokens,
-        spelling=lambda text: b"".join(_LETTER_BYTES.get(c) or c.encode() for c in text),
+        spelling=lambda text: b"".join(_LETTER_BYTES.get(c) or stored_bytes(c) for c in text),
         add_bos=rule.add_bos,
     )
 
@@ -123,4 +123,4 @@ def _with_byte_fallback(symbols: list[str], ids: dict[str, int]) -> list[int]:
 
 
 def _unescape_spaces(text: str) -> bytes:
-    return text.replace(SPACE, " ").encode()
+    return stored_bytes(text.replace(SPACE, " "))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tsirt.errors import TsirtError
 from tsirt.text.schemes import SCHEMES, Scheme
-from tsirt.text.vocabulary import Kind, Metadata, Vocabulary, damaged, read_vocabulary
+from tsirt.text.vocabulary import Kind, Metadata, Vocabulary, damaged, read_vocabulary, stored_bytes
 
 _SPECIAL = (Kind.CONTROL, Kind.UNKNOWN, Kind.USER_DEFINED)
 
@@ -62,7 +62,7 @@ class Tokenizer:
                 raise damaged("tokens", f"has the byte token {text!r}, which names no byte")
             return bytes.fromhex(text[3:5])
         shown = kind == Kind.USER_DEFINED or (special and kind in _SPECIAL)
-        return text.encode() if shown else b""
+        return stored_bytes(text) if shown else b""
 
     def is_end(self, token: int) -> bool:
         """Whether the model ends its answer with this token."""
@@ -93,7 +93,7 @@ class _SpecialTokens:
         groups: dict[tuple[int, int], dict[str, int]] = {}
         for token in np.flatnonzero(np.isin(vocabulary.kinds, kinds)).tolist():
             if text := vocabulary.texts[token]:
-                groups.setdefault((len(text.encode()), len(text)), {})[text] = token
+                groups.setdefault((len(stored_bytes(text)), len(text)), {})[text] = token
         self._groups = [(size[1], groups[size]) for size in sorted(groups, reverse=True)]
         self._initials = "".join({text[0] for group in groups.values() for text in group})
 

@@ -89,5 +89,10 @@ def per_token(metadata: Metadata, name: str, count: int, default: int) -> NDArra
     return values
 
 
+def stored_bytes(text: str) -> bytes:
+    """A token's text as the file holds it, which need not be UTF-8."""
+    return text.encode(errors="surrogateescape")
+
+
 def damaged(name: str, fault: str) -> TsirtError:
     return TsirtError(f"the model's tokenizer.ggml.{name} {fault}; convert or download it again")
