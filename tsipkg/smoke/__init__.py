@@ -1,0 +1,1 @@
+"""Running a bundle where it will live, and judging what it did."""
