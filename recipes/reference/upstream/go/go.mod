@@ -1,0 +1,3 @@
+module txe-info
+
+go 1.19
