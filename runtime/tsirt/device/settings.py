@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tsirt.errors import TsirtError
+from tsirt.errors import UsageError
 
 FILE_NAME = "tsavorite-model-deployment.yaml"
 VARIABLE = "TSAVORITE_MODEL_DEPLOYMENT_YAML"
@@ -19,8 +19,8 @@ MAX_ENGINES = 1024
 _LINE = re.compile(r"""([\w.-]+)\s*:\s*(["']?)(\S.*)\2""")
 
 
-class SettingsError(TsirtError):
-    exit_code = 2
+class SettingsError(UsageError):
+    """Deployment settings that cannot be used."""
 
 
 @dataclass(frozen=True)
