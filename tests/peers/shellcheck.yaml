@@ -1,0 +1,2 @@
+description: Checks the generated shell scripts
+packages: [shellcheck]
