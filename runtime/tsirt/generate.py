@@ -38,8 +38,8 @@ def generate(
     """Continue the prompt until an end token, `n_predict` tokens (if 0 or more) or a full context.
 
     The context must hold the first `decoded` tokens of the prompt and nothing else. An end
-    token is yielded too, as the last step; `tokenizer.is_end` tells it. Bytes that form no
-    character by the last step come out as U+FFFD.
+    token is yielded too, as the last step; `tokenizer.is_end` tells it. Bytes that can form no
+    character come out as U+FFFD, and a character left unfinished at the end is dropped.
     """
     check_prompt(prompt_tokens, context.n_ctx)
     room = context.n_ctx - len(prompt_tokens)
@@ -51,9 +51,8 @@ def generate(
     for left in reversed(range(count)):
         token = sampler.choose(logits, history)
         history.append(token)
-        last = not left or tokenizer.is_end(token)
-        yield Step(token, characters.decode(tokenizer.piece(token), final=last), logits)
-        if last:
+        yield Step(token, characters.decode(tokenizer.piece(token)), logits)
+        if not left or tokenizer.is_end(token):
             return
         logits = context.decode([token])
 

@@ -7,7 +7,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tsirt.errors import TsirtError
@@ -44,6 +44,9 @@ def resolve_model(name_or_path: str, cache: Path | None = None) -> Path:
     target = home / f"{state}-v{FORMAT}" / f"{name}.gguf"
     try:
         if _is_whole(target):
+            # tsipkg drops the longest unused entries when the cache is full.
+            with suppress(OSError):
+                os.utime(home)
             return target
         with _turn(home):
             if not _is_whole(target):
@@ -63,18 +66,22 @@ def resolve_model(name_or_path: str, cache: Path | None = None) -> Path:
 
 def convert_model(name_or_folder: str, output: Path, outtype: str = "f32") -> None:
     """Write a Hugging Face folder, or a model of the hub, to `output` as GGUF."""
-    from tsirt.convert import convert
+    from tsirt.convert import check_config, convert
 
     path = _expand(name_or_folder)
     _check_source(name_or_folder, path)
-    folder = path if path.is_dir() else _download(name_or_folder)
+    folder = path
+    if not path.is_dir():
+        # A model that cannot be converted is refused before gigabytes of it are fetched.
+        check_config(_download(name_or_folder, ("config.json",)))
+        folder = _download(name_or_folder, _SOURCES)
     convert(folder, output, name=path.resolve().name, outtype=outtype)
 
 
 def default_cache() -> Path:
     """The folder that tsipkg uses too, so that a model is converted once for both."""
     if own := os.environ.get("TSIPKG_CACHE_DIR"):
-        return Path(own) / "models"
+        return _expand(own) / "models"
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tsipkg" / "models"
 
 
@@ -100,7 +107,7 @@ def _check_source(given: str, path: Path) -> None:
         raise TsirtError(f"no model at {given}; {_REMEDY}")
 
 
-def _download(name: str) -> Path:
+def _download(name: str, patterns: tuple[str, ...]) -> Path:
     try:
         from huggingface_hub import snapshot_download
     except ImportError:
@@ -110,7 +117,7 @@ def _download(name: str) -> Path:
         ) from None
     try:
         return Path(
-            snapshot_download(name, allow_patterns=list(_SOURCES), ignore_patterns=list(_COPIES))
+            snapshot_download(name, allow_patterns=list(patterns), ignore_patterns=list(_COPIES))
         )
     except Exception as error:  # The client lets the errors of its HTTP library through.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__

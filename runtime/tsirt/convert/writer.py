@@ -1,7 +1,10 @@
 """Writes the GGUF file, holding one tensor in memory at a time."""
 
+import glob
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +19,15 @@ from tsirt.errors import TsirtError
 Type = gguf.GGMLQuantizationType
 
 
+def check_config(folder: Path) -> None:
+    """Refuse, from config.json alone, a kind of model that `convert` does not know."""
+    with _reading(folder):
+        read_network(read_json(folder / "config.json"))
+
+
 def convert(folder: Path, output: Path, name: str, outtype: str = "f32") -> None:
     """Write the model in `folder` to `output`, with matrices in f32, f16, bf16 or q8_0."""
-    try:
+    with _reading(folder):
         config = read_json(folder / "config.json")
         network = read_network(config)
         tensors = network_tensors(network, read_weights(folder))
@@ -29,16 +38,10 @@ def convert(folder: Path, output: Path, name: str, outtype: str = "f32") -> None
             **network_metadata(network),
             **tokenizer_metadata(folder, config, network.vocabulary),
         }
-    except OSError as error:
-        raise TsirtError(f"cannot read {error.filename}: {error.strerror}") from None
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise TsirtError(
-            f"the files in {folder} are not laid out as a Hugging Face model's "
-            f"({type(error).__name__}: {error}); download them again"
-        ) from None
     aside = output.parent / f".{output.name}.{os.getpid()}.part"
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(output)
         try:
             _write(
                 aside,
@@ -52,6 +55,27 @@ def convert(folder: Path, output: Path, name: str, outtype: str = "f32") -> None
             aside.unlink(missing_ok=True)
     except OSError as error:
         raise TsirtError(f"cannot write {output}: {error.strerror or error}") from None
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TsirtError(f"cannot read {error.filename}: {error.strerror}") from None
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise TsirtError(
+            f"the files in {folder} are not laid out as a Hugging Face model's "
+            f"({type(error).__name__}: {error}); download them again"
+        ) from None
+
+
+def _remove_abandoned(output: Path) -> None:
+    """A conversion that was killed leaves a file as large as the model."""
+    for part in output.parent.glob(f".{glob.escape(output.name)}.*.part"):
+        writer = part.suffixes[-2].lstrip(".")
+        if writer.isdigit() and not Path("/proc", writer).exists():
+            part.unlink(missing_ok=True)
 
 
 def _file_type(outtype: str) -> gguf.LlamaFileType:
