@@ -109,6 +109,7 @@ def test_the_backend_beside_the_program_is_the_one_loaded(stack):
     assert str(stack.bin / "libtensorlite-txe.so") in done.stderr
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_cpp_and_python_agree_on_random_programs(stack):
     blobs, draw, written = read_blobs(stack.blobs), random.Random(0), 0
     # These amplify rounding beyond the tolerance. The catalogue's own programs cover them.

@@ -100,25 +100,24 @@ def _combined_shape(word: str, left: str, right: str) -> str:
 
 
 def execute(program: Program, inputs: Sequence[Tensor], parameter: float = 0.0) -> Tensor:
-    """Run a verified program on F32 matrices. Like the device, it overflows in silence."""
+    """Run a verified program on F32 matrices."""
     stack: list[Tensor] = []
-    with np.errstate(all="ignore"):
-        for word, constant in program:
-            if word in _INPUTS:
-                stack.append(inputs[_INPUTS[word]])
-            elif word in _BINARY:
-                right = stack.pop()
-                stack[-1] = _BINARY[word](stack[-1], right)
-            elif word in _UNARY:
-                stack[-1] = _UNARY[word](stack[-1])
-            elif word in _REDUCING:
-                reduced = _REDUCING[word].reduce(stack[-1], axis=1, keepdims=True)
-                stack[-1] = reduced / stack[-1].shape[1] if word == "mean" else reduced
-            elif word == "dup":
-                stack.append(stack[-1])
-            elif word == "dot":
-                right = stack.pop()
-                stack[-1] = stack[-1] @ right.T
-            else:
-                stack.append(np.array([[parameter if word == "param" else constant]], np.float32))
+    for word, constant in program:
+        if word in _INPUTS:
+            stack.append(inputs[_INPUTS[word]])
+        elif word in _BINARY:
+            right = stack.pop()
+            stack[-1] = _BINARY[word](stack[-1], right)
+        elif word in _UNARY:
+            stack[-1] = _UNARY[word](stack[-1])
+        elif word in _REDUCING:
+            reduced = _REDUCING[word].reduce(stack[-1], axis=1, keepdims=True)
+            stack[-1] = reduced / stack[-1].shape[1] if word == "mean" else reduced
+        elif word == "dup":
+            stack.append(stack[-1])
+        elif word == "dot":
+            right = stack.pop()
+            stack[-1] = stack[-1] @ right.T
+        else:
+            stack.append(np.array([[parameter if word == "param" else constant]], np.float32))
     return stack[0]

@@ -1,5 +1,7 @@
 """The driver: what the device accepts, how operands are laid out, and which engine gets what."""
 
+import functools
+import math
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +17,9 @@ from tsirt.errors import TsirtError
 
 Variant = Literal["both", "tmu-only", "tmu-disable"]
 VARIANTS: tuple[Variant, ...] = get_args(Variant)
+
+# A weight row gives one column of the product, so this keeps each engine's columns aligned.
+_WEIGHT_ROWS = ALIGNMENT // 4
 
 
 class OutOfDeviceMemory(TsirtError):
@@ -102,21 +107,17 @@ class Simulator:
         kernel = self._vector_kernels[op, dtype.type]
         inputs = [_upload(operand, shape) for operand in operands]
         output = Buffer(np.zeros(inputs[0].memory.shape, dtype), shape[-1])
-        for engine, rows in enumerate(self._shares(len(output.memory))):
-            run_vector_unit(kernel, inputs, output, rows, parameter)
-            self._count(op, engine, rows.stop - rows.start)
+        shares = _shares(len(output.memory), self.settings.engines)
+        run_vector_unit(kernel, inputs, output, shares, parameter)
+        self._count(op, [rows.stop - rows.start for rows in shares])
         return np.ascontiguousarray(output.memory[:, : output.width]).reshape(shape)
 
     def _multiply(self, weight: Tensor, x: Tensor) -> Tensor:
         tiles = self._tiles(x.shape[-1])
         output = np.empty((*x.shape[:-1], weight.shape[-2]), np.float32)
-        if x.ndim > 2:
-            weight = np.broadcast_to(weight, (*x.shape[:-2], *weight.shape[-2:]))
-        shares = self._shares(weight.shape[-2])
-        for batch in np.ndindex(x.shape[:-2]):
-            for engine, rows in enumerate(shares):
-                run_matrix_unit(tiles, x[batch], weight[batch][rows], output[batch][:, rows])
-                self._count("MUL_MAT", engine, len(tiles))
+        shares = _shares(weight.shape[-2], self.settings.engines, _WEIGHT_ROWS)
+        run_matrix_unit(tiles, x, weight, output, shares)
+        self._count("MUL_MAT", [len(tiles) * _matrix_count(x)] * len(shares))
         return output
 
     def _tiles(self, depth: int) -> list[Blob]:
@@ -127,18 +128,24 @@ class Simulator:
             tiles += [self._tile_kernels[size]] * count
         return [*tiles, self._tile_kernels[min(self._tile_kernels)]] if depth else tiles
 
-    def _shares(self, rows: int) -> list[slice]:
-        engines = min(self.settings.engines, rows)
-        return [slice(rows * n // engines, rows * (n + 1) // engines) for n in range(engines)]
-
-    def _count(self, op: str, engine: int, runs: int) -> None:
-        self.kernel_runs[op] += runs
-        self.engine_runs[engine] += runs
+    def _count(self, op: str, runs_by_engine: list[int]) -> None:
+        self.kernel_runs[op] += sum(runs_by_engine)
+        for engine, runs in enumerate(runs_by_engine):
+            self.engine_runs[engine] += runs
 
 
 def open_device(blobs: Path, variant: Variant = "both") -> Simulator:
     """A device that runs the kernels in the folder `blobs`, all of which must be intact."""
     return Simulator(read_blobs(blobs), variant, find_settings(blobs))
+
+
+@functools.lru_cache(maxsize=256)
+def _shares(rows: int, engines: int, step: int = 1) -> tuple[slice, ...]:
+    """Near-equal ranges that start at multiples of `step`: one for each engine that gets any."""
+    steps = math.ceil(rows / step)
+    used = min(engines, steps)
+    edges = [min(steps * engine // used * step, rows) for engine in range(used + 1)]
+    return tuple(map(slice, edges, edges[1:]))
 
 
 def _aligned(nbytes: int) -> int:

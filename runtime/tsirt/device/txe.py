@@ -1,4 +1,7 @@
-"""One engine (TXE), with the faults of the real one. The driver's job is to avoid them."""
+"""The engines (TXEs), with the faults of the real ones. The driver's job is to avoid those.
+
+Each engine gets one share of an op's rows; here they take turns.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +14,7 @@ from tsirt.device.program import Tensor, assemble, execute
 ALIGNMENT = 128
 
 _ACCUMULATE = assemble("a b dot c add")
+_FIRST_ROW = slice(0, 1)
 
 
 class Buffer(NamedTuple):
@@ -20,18 +24,23 @@ class Buffer(NamedTuple):
     width: int  # the elements of a row that are not padding
 
 
+@np.errstate(all="ignore")
 def run_vector_unit(
-    kernel: Blob, inputs: Sequence[Buffer], output: Buffer, rows: slice, parameter: float
+    kernel: Blob,
+    inputs: Sequence[Buffer],
+    output: Buffer,
+    shares: Sequence[slice],
+    parameter: float,
 ) -> None:
-    """Compute some rows of `output`. An input of a single row serves them all."""
-    if _elements(output) > 1 and any(_elements(buffer) == 1 for buffer in inputs):
+    """Compute each share of the rows of `output`. An input of a single row serves them all."""
+    if _elements(output) > 1 and 1 in map(_elements, inputs):
         return  # The real kernels write nothing for a scalar broadcast.
-    values = []
-    for buffer in inputs:
-        memory, cells = _address(buffer, rows if len(buffer.memory) > 1 else slice(0, 1))
-        values.append(memory[cells].astype(np.float32, copy=False))
-    memory, cells = _address(output, rows)
-    with np.errstate(over="ignore"):
+    for rows in shares:
+        values = []
+        for buffer in inputs:
+            memory, cells = _address(buffer, rows if len(buffer.memory) > 1 else _FIRST_ROW)
+            values.append(memory[cells].astype(np.float32, copy=False))
+        memory, cells = _address(output, rows)
         memory[cells] = execute(kernel.program, values, parameter)
 
 
@@ -54,18 +63,31 @@ def _address(buffer: Buffer, rows: slice) -> tuple[Tensor, tuple[slice, slice] |
     return memory.reshape(-1), first_cells[:, None] + np.arange(width)
 
 
-def run_matrix_unit(tiles: Sequence[Blob], x: Tensor, weight: Tensor, output: Tensor) -> None:
-    """`output = x @ weight.T`, by one run of each kernel in `tiles` along K."""
-    if all(kernel.program == _ACCUMULATE for kernel in tiles):
-        # A chain of plain multiply-accumulates is one long product, which BLAS does much faster.
-        np.matmul(x, weight.T, out=output)
-        return
-    output[...] = 0
-    start = 0
-    for kernel in tiles:
-        a, b = (_tile(matrix, start, kernel.tile) for matrix in (x, weight))
-        output[...] = execute(kernel.program, (a, b, output))
-        start += kernel.tile
+@np.errstate(all="ignore")
+def run_matrix_unit(
+    tiles: Sequence[Blob], x: Tensor, weight: Tensor, output: Tensor, shares: Sequence[slice]
+) -> None:
+    """`output = x @ weight.mT`, for each share of the weight's rows by a run of each of `tiles`."""
+    # A chain of plain multiply-accumulates is one long product, which BLAS does much faster.
+    plain = all(kernel.program == _ACCUMULATE for kernel in tiles)
+    transposed = weight.mT
+    for rows in shares:
+        if plain:
+            np.matmul(x, transposed[..., rows], out=output[..., rows])
+        else:
+            output[..., rows] = _run_tiles(tiles, x, weight[..., rows, :])
+
+
+def _run_tiles(tiles: Sequence[Blob], x: Tensor, weight: Tensor) -> Tensor:
+    total = np.zeros((*x.shape[:-1], weight.shape[-2]), np.float32)
+    weight = np.broadcast_to(weight, (*x.shape[:-2], *weight.shape[-2:]))
+    for batch in np.ndindex(x.shape[:-2]):
+        start = 0
+        for kernel in tiles:
+            a, b = (_tile(matrix[batch], start, kernel.tile) for matrix in (x, weight))
+            total[batch] = execute(kernel.program, (a, b, total[batch]))
+            start += kernel.tile
+    return total
 
 
 def _tile(matrix: Tensor, start: int, depth: int) -> Tensor:

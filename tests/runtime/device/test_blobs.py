@@ -18,6 +18,9 @@ from tsirt.device.blob import MAX_BLOB_BYTES, BlobError, decode, encode
 from tsirt.device.program import WORDS, Instruction, ProgramError, execute, verify
 from tsirt.device.tolerance import within_tolerance
 
+# Mutated programs overflow and divide by zero.
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
 
 def passes(blob, program):
     return all(

@@ -195,7 +195,7 @@ def test_what_it_cannot_run_is_left_to_the_cpu(blobs, op, operands):
 def test_work_is_split_over_the_engines(blobs, threads, of_rows, of_tiles):
     vector, matrix = (device(blobs, txe_count=4, multi_thread_enable=threads) for _ in range(2))
     vector.run("NEG", *tensors((10, 32)))
-    matrix.run("MUL_MAT", *tensors((8, 128 + 64 + 32 + 1), (2, 225)))
+    matrix.run("MUL_MAT", *tensors((100, 128 + 64 + 32 + 1), (2, 225)))
     assert (vector.engine_runs, matrix.engine_runs) == (of_rows, of_tiles)
 
 
@@ -228,3 +228,9 @@ def test_tolerance_is_relative_to_the_largest_value():
     assert within_tolerance([0, 0], [0, 0], 0)
     for pair in (([1e-9], [0]), ([1, 1], [1]), ([], [])):
         assert not within_tolerance(*pair, 1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_overflow_is_silent_as_on_the_device(blobs):
+    assert device(blobs).run("SILU", np.float32([-1000, 1000])).tolist() == [0, 1000]
+    assert device(blobs).run("SQR", np.float16([2, 1000])).tolist() == [4, np.inf]
