@@ -35,7 +35,7 @@ class Draft:
         self.phase = Phase.NOTHING
         self.recognised = False
         self.rehearsing = False
-        self.op_columns: list[str] = []
+        self.in_op_table = False
         self._fatal: str | None = None
         self._error: str | None = None
 
@@ -59,9 +59,8 @@ class Draft:
                 self.finished.append(self.close())
             self._begin()
 
-    def forget_load(self, phase: Phase) -> None:
+    def rewind(self, phase: Phase) -> None:
         """The model was only looked at, and is about to be loaded in earnest."""
-        self.run.buffers = []
         self.rehearsing = False
         self.phase = min(self.phase, phase)
 

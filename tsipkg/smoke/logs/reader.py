@@ -13,12 +13,12 @@ from typing import TextIO
 from tsipkg.errors import TsipkgError, UsageError
 from tsipkg.smoke.logs import trouble  # noqa: F401 - adds its rules
 from tsipkg.smoke.logs.draft import Draft
-from tsipkg.smoke.logs.rules import RULES, read_op
+from tsipkg.smoke.logs.rules import RULES, Rule, read_op
 from tsipkg.smoke.logs.run import ALIGNMENT_WARNING, Run
 
-BLOCK = 1 << 18
-# A rule sees this much of a line on either side of its keyword.
-REACH = 1000
+BLOCK = 1 << 20
+# Rules see only the end of a longer line, as what comes first is progress dots or generated text.
+MAX_LINE = 2000
 _COLOUR = re.compile(r"(?:\x1b|#033)\[[\d;?]{0,40}[A-Za-z]")
 _ALIGNMENT = re.compile(re.escape(ALIGNMENT_WARNING) + r"[^\n]*\n?")
 
@@ -71,54 +71,33 @@ def _runs(blocks: Iterable[str]) -> Iterator[Run]:
 
 
 def _scan(draft: Draft, block: str) -> None:
-    # An alignment warning may land in the middle of any line, and by the hundred thousand. Each
-    # is cut out, and counted for the run that is open where it stood.
-    pieces = _ALIGNMENT.split(block)
-    block = "".join(pieces)
-    cuts, offset = [], 0
-    for piece in pieces[:-1]:
-        offset += len(piece)
-        cuts.append(offset)
-    cuts.reverse()
-    _read_ops(draft, block, 0)
-    for start, _, index, match in sorted(_matches(block)):
-        if cuts:
-            _count_cuts(draft, cuts, start)
-        rule = RULES[index]
-        rule.action(draft, match)
-        draft.recognised |= rule.proof
-        if draft.op_columns and not draft.run.ops:
-            _read_ops(draft, block, _line_end(block, start) + 1)
-    _count_cuts(draft, cuts, len(block))
+    # An alignment warning may land in the middle of any line. Each is cut out, leaving a carriage
+    # return to be counted: reading has turned all real ones into line feeds.
+    block = _ALIGNMENT.sub("\r", block).replace("\t", " ").removesuffix("\n")
+    # Less their digits, the lines of a long log have few shapes, and only those are searched.
+    shapes = block.encode(errors="replace").translate(None, b"0123456789\r").split(b"\n")
+    rules_of = _rules_by_shape(set(shapes))
+    for line, shape in zip(block.split("\n"), shapes, strict=True):
+        if "\r" in line:
+            draft.run.alignment_warnings += line.count("\r")
+            draft.recognised = True
+            line = line.replace("\r", "")
+        if draft.in_op_table and line.strip() and read_op(draft, line[:MAX_LINE]):
+            continue
+        if shape in rules_of:
+            line = line[-MAX_LINE:]
+            for rule in rules_of[shape]:
+                if match := rule.pattern.search(line):
+                    rule.action(draft, match)
+                    draft.recognised |= rule.proof
 
 
-def _count_cuts(draft: Draft, cuts: list[int], until: int) -> None:
-    while cuts and cuts[-1] <= until:
-        cuts.pop()
-        draft.run.alignment_warnings += 1
-        draft.recognised = True
-
-
-def _matches(block: str) -> Iterator[tuple[int, int, int, re.Match[str]]]:
-    """Each match, after where its line starts, where its keyword does, and its rule's index."""
-    for index, rule in enumerate(RULES):
-        found = block.find(rule.keyword)
-        while found >= 0:
-            end = _line_end(block, found)
-            start = max(block.rfind("\n", 0, found) + 1, found - REACH)
-            line = block[start : min(end, found + REACH)]
-            if match := rule.pattern.search(line, found - start):
-                yield start, found, index, match
-            found = block.find(rule.keyword, end)
-
-
-def _line_end(block: str, position: int) -> int:
-    end = block.find("\n", position)
-    return end if end >= 0 else len(block)
-
-
-def _read_ops(draft: Draft, block: str, start: int) -> None:
-    while draft.op_columns and start < len(block):
-        end = _line_end(block, start)
-        read_op(draft, block[start : min(end, start + REACH)])
-        start = end + 1
+def _rules_by_shape(shapes: set[bytes]) -> dict[bytes, list[Rule]]:
+    text = b"\n".join(shapes) + b"\n"
+    rules_of: dict[bytes, list[Rule]] = {}
+    for rule in RULES:
+        end = 0
+        while (found := text.find(rule.keyword, end)) >= 0:
+            end = text.index(b"\n", found)
+            rules_of.setdefault(text[text.rfind(b"\n", 0, found) + 1 : end], []).append(rule)
+    return rules_of

@@ -1,13 +1,12 @@
 """The lines that matter, and what each adds to a run.
 
-A rule's keyword is found by plain search, which is what makes a long log quick. Its pattern is
-then matched from the keyword on, so that no rule needs to know what a journal, a container or a
-CI job has put before it.
+A rule's keyword, which holds no digit, is found by plain search: that makes a long log quick. Its
+pattern is then matched from the keyword on, so that no rule needs to know what a journal, a
+container or a CI job has put before it.
 """
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from tsipkg.smoke.logs.draft import Draft, Phase
@@ -23,15 +22,19 @@ _MIB = {"B": 2**-20, "K": 2**-10, "M": 1, "G": 2**10}
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
 _DURATION = re.compile(rf"{_NUMBER}(h|ms|m|s|µs|ns)")
 _PREFIX = re.compile(
-    r"(?:.{0,80}?\w\[\d+\]: )?"  # journalctl and syslog
+    r"(?:[^\[]{1,80}+\[\d+\]: )?"  # journalctl and syslog
     r"(?:\d{4}-\d\d-\d\dT[\d:.]+Z )?"  # GitHub Actions and `docker logs -t`
     r"(?:\d+\.\d\d\.\d{3}\.\d{3} [DIWE] )?"  # llama.cpp
+)
+_OP_ROW = re.compile(
+    rf"{_PREFIX.pattern}\s*+(->\s*+)?([A-Z]\w*+)\s++(?:([A-Z]\w*+)\s++)?{_WHOLE}\s++"
+    rf"(?:{_WHOLE}\s++)?{_NUMBER}\s++[\d.,]++\s*"
 )
 
 
 @dataclass(frozen=True)
 class Rule:
-    keyword: str
+    keyword: bytes
     pattern: re.Pattern[str]
     action: Action
     proof: bool
@@ -43,7 +46,7 @@ RULES: list[Rule] = []
 
 def rule(keyword: str, rest: str = "", proof: bool = True) -> Callable[[Action], Action]:
     def add(action: Action) -> Action:
-        RULES.append(Rule(keyword, re.compile(re.escape(keyword) + rest), action, proof))
+        RULES.append(Rule(keyword.encode(), re.compile(re.escape(keyword) + rest), action, proof))
         return action
 
     return add
@@ -130,7 +133,7 @@ def _start(draft: Draft, match: Match) -> None:
 
 @rule("vocab only - skipping tensors")
 def _vocabulary_only(draft: Draft, match: Match) -> None:
-    draft.forget_load(Phase.BANNER)
+    draft.rewind(Phase.BANNER)
 
 
 @rule("getting device memory data for initial parameters")
@@ -142,7 +145,7 @@ def _rehearsal(draft: Draft, match: Match) -> None:
 
 @rule("fitting params to free memory took")
 def _rehearsal_over(draft: Draft, match: Match) -> None:
-    draft.forget_load(Phase.START)
+    draft.rewind(Phase.START)
 
 
 @rule("EXIT_CODE=", r"(\d{1,3})\s*$", proof=False)
@@ -163,6 +166,7 @@ def _real_time(draft: Draft, match: Match) -> None:
 @rule("loaded meta data with ", r".{1,80}? tensors from (.+?)(?: \(version|\s*$)")
 def _load(draft: Draft, match: Match) -> None:
     draft.enter(Phase.LOAD)
+    draft.run.buffers = []  # Any so far were Ollama's estimates, or a rehearsal's.
     draft.run.model_file = match[1]
 
 
@@ -207,13 +211,12 @@ def _device(draft: Draft, match: Match) -> None:
     draft.add_device(match[1])
 
 
-@rule("TSI deploy ", r"(yaml=.*)")
+@rule("TSI deploy ", r"yaml=.*? (txe_count=.*)")
 def _deployment(draft: Draft, match: Match) -> None:
     # It goes to stdout, so in a journal it arrives late, when the runner's buffer is flushed.
     if draft.run.program != "Ollama" and (draft.run.settings or draft.phase >= Phase.TIMINGS):
         draft.next_run()
-    pairs = (pair.partition("=") for pair in re.split(r" (?=\w{1,80}=)", match[1].strip()))
-    draft.run.settings = {key: value for key, _, value in pairs}
+    draft.run.settings = dict(pair.split("=", 1) for pair in match[1].split() if "=" in pair)
     draft.add_device("Tsavorite")
 
 
@@ -237,7 +240,6 @@ def _buffer(draft: Draft, match: Match) -> None:
 def _ollama_buffer(draft: Draft, match: Match) -> None:
     kind = {"m": "model", "k": "KV", "c": "compute"}[match[0][len('msg="')]]
     _add_buffer(draft, Buffer(match[1], kind, _mib(match[2], match[3])))
-    draft.reach(Phase.LOAD)
 
 
 def _add_buffer(draft: Draft, new: Buffer) -> None:
@@ -335,21 +337,16 @@ def _ollama_request(draft: Draft, match: Match) -> None:
 def _op_heading(draft: Draft, match: Match) -> None:
     # A server prints its running totals again after each request.
     draft.run.ops = []
-    draft.op_columns = [*_lead(match).split(), "Total", "Avg"]
+    draft.in_op_table = True
 
 
-def read_op(draft: Draft, line: str) -> None:
-    """A line under the table's heading. The first that is no row ends the table."""
-    columns, cells = draft.op_columns, unprefixed(line).split()
-    if cells[:1] == ["->"]:
-        return  # A part of the row above, such as SILU under UNARY.
-    with suppress(KeyError, ValueError):
-        row = dict(zip(columns, cells, strict=True))
-        kernels, total = row.get("TSI_KERNEL-RUN"), _number(row["Total"])
-        if 0 <= total < 1e18:
-            kernel_runs = None if kernels is None else int(kernels)
-            draft.run.ops.append(
-                Op(cells[0], row.get("Target"), int(row["Runs"]), kernel_runs, total)
-            )
-            return
-    draft.op_columns = []
+def read_op(draft: Draft, line: str) -> bool:
+    """Whether a line under the table's heading belongs to it. The first that does not ends it."""
+    if row := _OP_ROW.fullmatch(line):
+        part, name, target, runs, kernels, total = row.groups()
+        # A row with an arrow is a part of the row above, such as SILU under UNARY.
+        if not part:
+            op = Op(name, target, int(runs), int(kernels) if kernels else None, _number(total))
+            draft.run.ops.append(op)
+    draft.in_op_table = row is not None
+    return draft.in_op_table

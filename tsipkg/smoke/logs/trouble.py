@@ -64,9 +64,12 @@ def _warning(draft: Draft, match: Match) -> None:
         draft.warn(message)
 
 
-@rule("nan", proof=False)
+@rule("nan", r"s?\b", proof=False)
 @rule("NaN", proof=False)
-@rule("inf", r"(?![a-z])|inf\(", proof=False)
+@rule("isinf(", proof=False)
+@rule("=inf", r"\b", proof=False)
+@rule("= inf", r"\b", proof=False)
+@rule("-inf", r"\b", proof=False)
 @rule("non-finite", proof=False)
 def _non_finite(draft: Draft, match: Match) -> None:
     if not draft.run.non_finite and _NON_FINITE.search(message := _message(match)):
