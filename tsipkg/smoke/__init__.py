@@ -1,1 +1,1 @@
-"""Running a bundle where it will live, and judging what it did."""
+"""Running a release from its archive: here, under emulation or on a board."""

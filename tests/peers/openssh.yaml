@@ -1,0 +1,2 @@
+description: A real ssh server and client, for tests on loopback
+packages: [openssh]
