@@ -36,12 +36,19 @@ log = logging.getLogger(__name__)
 
 # Clients read this as Ollama's version, where 0.0.0 marks a build that is no release.
 VERSION = "0.0.0+tsirt"
+_NEVER = "2200-01-01T00:00:00Z"
 
 
 def make_app(catalog: Catalog, runner: Runner, loopback: bool) -> Starlette:
     def tags(request: Request) -> Response:
         entries = sorted(catalog.entries().values(), key=lambda entry: -entry.modified_ns)
         return _json({"models": [row for row in map(summary, entries) if row]})
+
+    def ps(request: Request) -> Response:
+        resident = runner.resident
+        if not resident or not (row := summary(resident[0])):
+            return _json({"models": []})
+        return _json({"models": [row | resident[1] | {"expires_at": _NEVER}]})
 
     async def show(request: Request) -> Response:
         body = await _body(request)
@@ -78,6 +85,7 @@ def make_app(catalog: Catalog, runner: Runner, loopback: bool) -> Starlette:
             Route("/", lambda request: PlainTextResponse("Ollama is running")),
             Route("/api/version", lambda request: _json({"version": VERSION})),
             Route("/api/tags", tags),
+            Route("/api/ps", ps),
             Route("/api/show", show, methods=["POST"]),
             Route("/api/generate", complete, methods=["POST"]),
             Route("/api/chat", complete, methods=["POST"]),

@@ -12,12 +12,11 @@ from time import perf_counter_ns
 
 from tsirt.device import Simulator
 from tsirt.engine import Context, Model, load_model
-from tsirt.engine.context import context_size
 from tsirt.engine.log import load_lines, performance_lines
 from tsirt.generate import generate
 from tsirt.serve.catalog import Entry
 from tsirt.serve.prompts import prompt_tokens
-from tsirt.serve.requests import Job, Json, RequestError
+from tsirt.serve.requests import Job, Json, Options, RequestError
 from tsirt.serve.stops import StopFilter
 from tsirt.text import Tokenizer, load_tokenizer
 
@@ -53,6 +52,8 @@ class Runner:
         self._worker = ThreadPoolExecutor(1)
         self._places = asyncio.Semaphore(MAX_ACTIVE)
         self._loaded: dict[Entry, tuple[Model, Tokenizer]] = {}
+        # The loaded model, and the memory that its latest context took.
+        self.resident: tuple[Entry, Json] | None = None
 
     async def answer(
         self, entry: Entry, job: Job, hung_up: Callable[[], Awaitable[bool]]
@@ -75,20 +76,20 @@ class Runner:
     def _turns(self, entry: Entry, job: Job, began: int) -> Iterator[Piece]:
         """All the work of one answer, cut into turns by its pieces."""
         if job.unload and not job.messages:
-            self._loaded.pop(entry, None)
+            self._unload(entry)
             yield Piece("", {"done_reason": "unload"})
             return
-        model, tokenizer = self._load(entry, keep=not job.unload)
+        options = job.options
+        model, tokenizer = self._load(entry)
+        context = self._context(model, options)
+        self.resident = entry, _occupancy(context)
+        if job.unload:
+            self._unload(entry)
         if not job.messages:
             yield Piece("", {"done_reason": "load"})
             return
         load_ns = perf_counter_ns() - began
-        options = job.options
-        n_ctx = min(options.num_ctx, model.architecture.context_length) or context_size(
-            model.architecture, self._backend.n_ctx
-        )
-        prompt = prompt_tokens(job, model.header.metadata, tokenizer, n_ctx)
-        context = self._context(model, n_ctx, options.num_gpu)
+        prompt = prompt_tokens(job, model.header.metadata, tokenizer, context.n_ctx)
         while len(prompt) - context.n_past > context.n_batch:
             context.decode(prompt[context.n_past : context.n_past + context.n_batch])
             yield Piece("")
@@ -123,20 +124,32 @@ class Runner:
         }
         yield Piece("", ending)
 
-    def _load(self, entry: Entry, keep: bool) -> tuple[Model, Tokenizer]:
+    def _load(self, entry: Entry) -> tuple[Model, Tokenizer]:
         if entry not in self._loaded:
             # The old model goes first: there may not be room for both.
-            self._loaded.clear()
+            for old in list(self._loaded):
+                self._unload(old)
             model = load_model(entry.path, self._backend.cache_bytes)
             self._loaded[entry] = model, load_tokenizer(model.header.metadata)
             log.info("%s: loaded %s", entry.name, entry.path)
-        return self._loaded[entry] if keep else self._loaded.pop(entry)
+        return self._loaded[entry]
 
-    def _context(self, model: Model, n_ctx: int, num_gpu: int) -> Context:
+    def _unload(self, entry: Entry) -> None:
+        """Answers in progress keep the model until they end."""
+        if self._loaded.pop(entry, None):
+            self.resident = None
+
+    def _context(self, model: Model, options: Options) -> Context:
         backend = self._backend
-        layers = backend.n_gpu_layers if num_gpu < 0 else num_gpu
+        n_ctx = min(options.num_ctx, model.architecture.context_length) or backend.n_ctx
+        layers = backend.n_gpu_layers if options.num_gpu < 0 else options.num_gpu
         device = backend.open_device() if layers else None
         return Context(model, n_ctx, backend.n_batch, device, layers)
+
+
+def _occupancy(context: Context) -> Json:
+    on_cpu, on_device = context.placement.cpu.total, context.placement.device.total
+    return {"size": on_cpu + on_device, "size_vram": on_device, "context_length": context.n_ctx}
 
 
 def _log_answer(

@@ -13,6 +13,7 @@ from tsirt.errors import TsirtError, UsageError
 Logits = NDArray[np.float32]
 
 _SEEDS = 2**32
+_LARGEST = 1e38
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,12 @@ class Sampler:
                 "the model gave non-finite logits (NaN or infinity); "
                 "its weights or the device's kernels are faulty"
             )
-        logits = penalise(logits, history, self._sampling)
-        if self._random is None:
-            return int(logits.argmax())
-        tokens, weights = candidates(logits, self._sampling)
+        # An extreme penalty or temperature overflows, and means all or nothing.
+        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+            logits = penalise(logits, history, self._sampling)
+            if self._random is None:
+                return int(logits.argmax())
+            tokens, weights = candidates(logits, self._sampling)
         if len(tokens) == 1:
             return int(tokens[0])
         # The way libstdc++ makes a double of two 32-bit draws.
@@ -84,11 +87,11 @@ def penalise(logits: Logits, history: Sequence[int], sampling: Sampling) -> Logi
     seen = list(counts)
     scores = logits[seen]
     penalised = logits.copy()
-    penalised[seen] = (
+    penalised[seen] = np.nan_to_num(
         np.where(scores > 0, scores / sampling.repeat_penalty, scores * sampling.repeat_penalty)
         - np.array(list(counts.values())) * sampling.frequency_penalty
         - sampling.presence_penalty
-    )
+    ).clip(-_LARGEST, _LARGEST)
     return penalised
 
 

@@ -5,7 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tsirt.text.merging import Rank, merge
-from tsirt.text.vocabulary import Metadata, Vocabulary, damaged, per_token, stored_bytes, strings
+from tsirt.text.vocabulary import (
+    Metadata,
+    Vocabulary,
+    damaged,
+    flag,
+    per_token,
+    stored_bytes,
+    strings,
+)
 from tsirt.text.words import split_words, word_rule
 
 SPACE = "▁"
@@ -30,7 +38,7 @@ class Scheme:
 def sentencepiece(metadata: Metadata, vocabulary: Vocabulary) -> Scheme:
     ids = vocabulary.ids
     scores: list[float] = per_token(metadata, "scores", len(vocabulary.texts), 0).tolist()
-    prefix = SPACE if metadata.get("tokenizer.ggml.add_space_prefix", True) else ""
+    prefix = SPACE if flag(metadata, "add_space_prefix", True) else ""
     boundary = re.compile(_before_spaces("\0".join(vocabulary.texts)))
 
     def rank(left: str, right: str) -> float | None:

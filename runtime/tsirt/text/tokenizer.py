@@ -8,7 +8,15 @@ import numpy as np
 
 from tsirt.errors import TsirtError
 from tsirt.text.schemes import SCHEMES, Scheme
-from tsirt.text.vocabulary import Kind, Metadata, Vocabulary, damaged, read_vocabulary, stored_bytes
+from tsirt.text.vocabulary import (
+    Kind,
+    Metadata,
+    Vocabulary,
+    damaged,
+    flag,
+    read_vocabulary,
+    stored_bytes,
+)
 
 _SPECIAL = (Kind.CONTROL, Kind.UNKNOWN, Kind.USER_DEFINED)
 
@@ -78,9 +86,8 @@ def load_tokenizer(metadata: Metadata) -> Tokenizer:
     vocabulary = read_vocabulary(metadata)
     scheme = SCHEMES[name](metadata, vocabulary)
     # Early Gemma 4 files wrongly say false, and llama.cpp overrules them.
-    add_bos = name == "gemma4" or metadata.get("tokenizer.ggml.add_bos_token", scheme.add_bos)
-    add_eos = metadata.get("tokenizer.ggml.add_eos_token", False)
-    return Tokenizer(vocabulary, scheme, bool(add_bos), bool(add_eos))
+    add_bos = name == "gemma4" or flag(metadata, "add_bos_token", scheme.add_bos)
+    return Tokenizer(vocabulary, scheme, add_bos, flag(metadata, "add_eos_token", False))
 
 
 class _SpecialTokens:

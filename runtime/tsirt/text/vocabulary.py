@@ -89,6 +89,13 @@ def per_token(metadata: Metadata, name: str, count: int, default: int) -> NDArra
     return values
 
 
+def flag(metadata: Metadata, name: str, default: bool) -> bool:
+    value = metadata.get(f"tokenizer.ggml.{name}", default)
+    if not isinstance(value, int):
+        raise damaged(name, "is neither true nor false")
+    return bool(value)
+
+
 def stored_bytes(text: str) -> bytes:
     """A token's text as the file holds it, which need not be UTF-8."""
     return text.encode(errors="surrogateescape")

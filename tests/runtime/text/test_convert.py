@@ -123,6 +123,15 @@ def test_the_tokenizer_and_template_are_carried_over(folder):
     assert read_header(converted(folder)).metadata["tokenizer.chat_template"] == "a\nb"
 
 
+@pytest.mark.parametrize(("digits", "name"), [(r"\p{N}{1,3}", "llama-bpe"), (r"\p{N}", "qwen2")])
+def test_a_split_pattern_gets_its_name(folder, digits, name):
+    pattern = rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{digits}"
+    pattern += r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    steps = [{"type": "Split", "pattern": {"Regex": pattern}}, BYTE_LEVEL | {"use_regex": False}]
+    edit(folder / "tokenizer.json", pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
+    assert read_header(converted(folder)).metadata["tokenizer.ggml.pre"] == name
+
+
 def test_sentencepiece_scores_follow_the_order_of_merges(tmp_path):
     write_checkpoint(folder := tmp_path / "model")
     kinds = [2, 1, 1, 1, 1, 1, 1]

@@ -2,11 +2,14 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tsirt.errors import TsirtError, UsageError
 from tsirt.text.sampling import Sampler, Sampling, candidates, penalise
 
 LOGITS = np.log(np.array([0.1, 0.4, 0.02, 0.3, 0.18], np.float32))
+NUMBERS = st.floats(allow_nan=False, allow_infinity=False)
 OFF = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "temp": 1.0}
 
 
@@ -63,6 +66,17 @@ def test_penalties(options, expected):
     logits = np.array([4, -4, 4, 4], np.float32)
     assert penalise(logits, [0, 2, 1, 2], Sampling(**options)).tolist() == expected
     assert logits.tolist() == [4, -4, 4, 4]
+
+
+@pytest.mark.filterwarnings("error")
+@given(
+    st.fixed_dictionaries(
+        dict.fromkeys(["temp", "top_p", "min_p", "frequency_penalty", "presence_penalty"], NUMBERS)
+        | {"repeat_penalty": st.sampled_from([1e-300, 1.0, 1e300]), "top_k": st.integers()}
+    )
+)
+def test_any_finite_options_choose_some_token(options):
+    assert Sampler(Sampling(**options, seed=0)).choose(LOGITS + 1.5, [0, 1, 1, 3]) in range(5)
 
 
 def test_greedy_choice_comes_after_the_penalties():

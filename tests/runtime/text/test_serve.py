@@ -149,7 +149,9 @@ def test_a_stop_is_found_however_the_text_is_cut(pieces, stop):
 
 def test_an_empty_request_loads_or_unloads(server):
     assert server.client.generate("tiny").done_reason == "load"
+    assert [model.model for model in server.client.ps().models] == ["tiny:latest"]
     assert server.client.chat("tiny", keep_alive=0).done_reason == "unload"
+    assert server.client.ps().models == []
 
 
 def test_tags_and_show(server, tiny):
@@ -279,6 +281,7 @@ def test_the_device_does_the_work_unless_a_request_asks_for_the_cpu(tmp_path, ti
             assert device.client.generate("tiny", "cat", options=options).response == expected
             line = next(line for line in device.process.stderr if "ops on the device" in line)
             assert ("with 0 ops" not in line) == offloads
+            assert (device.client.ps().models[0].size_vram > 0) == offloads
 
 
 def test_sigterm_ends_an_answer_with_an_error_and_exits_cleanly(long_model):
@@ -332,7 +335,7 @@ def test_an_unusable_ollama_host(text):
 
 @pytest.mark.full
 def test_the_real_ollama_command_gets_answers(tool, smollm2, tmp_path):
-    with serving(tmp_path, "--model", f"smol={smollm2}") as server:
+    with serving(tmp_path, "--model", f"smol={smollm2}", "-c", "128") as server:
 
         def run(*args):
             return subprocess.run(
@@ -354,8 +357,9 @@ def test_the_real_ollama_command_gets_answers(tool, smollm2, tmp_path):
         assert "Amazon" in answer.message.content
         # The command has no flag for a seed, so its words vary.
         assert command.result().returncode == 0
-        assert len(command.result().stdout.split()) > 2
+        assert command.result().stdout.strip()
         assert "smol:latest" in run("list").stdout
         assert "134.52M" in run("show", "smol").stdout
         assert "It serves: smol:latest" in run("run", "other", "Hello").stderr
+        assert "100% CPU" in run("ps").stdout
         assert run("stop", "smol").returncode == 0

@@ -122,6 +122,7 @@ def test_the_model_decides_on_bos(kind, keys, expected):
         ("gpt2", {"pre": "chameleon"}, "pre-tokenizer 'chameleon'"),
         ("gpt2", {"merges": None}, "merges is missing"),
         ("llama", {"tokens": np.arange(3)}, "tokens is missing or is not a list of strings"),
+        ("llama", {"add_bos_token": np.ones(2)}, "add_bos_token is neither"),
         ("llama", {"scores": np.zeros(3)}, "scores does not hold one number"),
         ("llama", {"token_type": "normal"}, "token_type does not hold one number"),
     ],
