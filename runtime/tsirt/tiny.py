@@ -94,10 +94,12 @@ def write_tiny_model(
         writer.add_tensor(name, values)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
-    files = writer.format_shard_names(path.with_name(aside + path.name))
     writer.write_tensors_to_file()
     writer.close()
-    return [file.replace(file.with_name(file.name.removeprefix(aside))) for file in files][0]  # noqa: RUF015
+    files = writer.format_shard_names(path)
+    for file in files:
+        file.with_name(aside + file.name).replace(file)
+    return files[0]
 
 
 def _vocabulary(architecture: str) -> dict[str, Any]:

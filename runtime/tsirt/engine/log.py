@@ -16,7 +16,7 @@ def mebibytes(size: int) -> str:
 def load_lines(context: Context) -> Iterator[str]:
     model, placement = context.model, context.placement
     if device := context.device:
-        yield "tsirt: the Tsavorite device is a functional simulator; its timings are not hardware's"
+        yield "tsirt: the Tsavorite device is a functional simulator, not a timing model"
         yield f" {device.settings.banner()}"
         yield (
             "llama_model_load_from_file_impl: using device Tsavorite (txe) (simulated) - "
