@@ -42,6 +42,52 @@ switches:
     defines: {TRITON_DEBUG: 1}
   coverage:
     options: {ENABLE_COVERAGE: "ON"}
+    # Counts go to ./coverage on the board, and not to the builder's folder.
+    flags: [-fprofile-dir=coverage, "-fprofile-prefix-path=${build}"]
+
+sdk:
+  version_variable: SDK_VERSION
+  folders:
+    sdk_root:
+      variables: [SDK_ROOT]
+      default: /proj/rel/sw
+    sdk:
+      variables: [MLIR_SDK_VERSION]
+      default: ${sdk_root}/sdk-r.${sdk_version}/${host_arch}
+    sdk_compiler:
+      variables: [MLIR_COMPILER_DIR]
+      default: ${sdk}/compiler
+      holds: [.]
+    toolbox:
+      default: ${sdk}/toolbox/build/install-${target}
+      holds: [lib/cmake/TSICommon, lib/libomp.so]
+      targets:
+        posix: {variables: [TOOLBOX_POSIX]}
+        fpga:
+          variables: [TOOLBOX_FPGA, TOOLBOX_DIR]
+          holds: [lib/cmake/toolchains/arm.cmake]
+  toolchain_files:
+    fpga: ${toolbox}/lib/cmake/toolchains/arm.cmake
+  libraries: ["${toolbox}/lib", "${sdk_compiler}/lib", "${sdk}/${target}/runtime/lib"]
+  options:
+    MLIR_COMPILER_DIR: ${sdk_compiler}
+    TOOLBOX_DIR: ${toolbox}
+    CMAKE_PREFIX_PATH: ${toolbox}
+  environment:
+    MLIR_SDK_VERSION: ${sdk}
+    MLIR_COMPILER_DIR: ${sdk_compiler}
+    TOOLBOX_DIR: ${toolbox}
+  generator:
+    folder: ggml-tsi-kernel
+    run_in: ${target}-kernel
+    run: ./create-all-kernels.sh
+    requirements: ["${sdk_compiler}/python/requirements-common.txt"]
+    wheels:
+      - ${sdk_compiler}/python/mlir_external_packages-*.whl
+      - ${sdk}/triton/triton_tsiai-*.whl
+    blobs: ${target}/blobs
+    objects: ${target}/host
+    scratch: ["${target}-kernel/build-${target}"]
 
 bundle:
   names:

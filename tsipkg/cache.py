@@ -115,3 +115,11 @@ def trim() -> None:
         progress.detail(f"dropping {path} from the cache")
         discard(path)
         excess -= weight
+
+
+def empty() -> None:
+    for name in AREAS:
+        # Marks go first, so that a kill leaves no half folder that passes for whole.
+        for mark in (cache_dir() / name).glob("*.whole"):
+            mark.unlink()
+        files.remove(cache_dir() / name)

@@ -12,7 +12,7 @@ from tsipkg import process
 from tsipkg.errors import UsageError, nearest
 from tsipkg.recipe.project import Project
 from tsipkg.recipe.schema import Recipe
-from tsipkg.recipe.schema.build import Settings, Target, Version
+from tsipkg.recipe.schema.build import Profile, Settings, Target, Version
 
 
 @dataclass(frozen=True)
@@ -50,18 +50,23 @@ class Configuration:
         """Its own work folder. Stages keep their state here, and their logs in `logs/`."""
         return self.project.work / "build" / self.recipe.name / self.label
 
-    @property
-    def settings(self) -> Settings:
+    def settings(self, with_sdk: bool = False) -> Settings:
+        """Everything that applies to this build, with its variables not yet filled in."""
         recipe = self.recipe
         profiles = [recipe.modes.get(self.mode), recipe.variants.get(self.variant)]
-        layers: list[Settings] = [recipe, self.target]
-        for profile in filter(None, profiles + [recipe.switches[s] for s in self.switches]):
-            layers += [profile, profile.targets.get(self.target_name, Settings())]
+        profiles += [recipe.switches[name] for name in self.switches]
+
+        def both(profile: Profile | None) -> list[Settings]:
+            return [profile, profile.targets.get(self.target_name, Settings())] if profile else []
+
+        layers = [*both(recipe.sdk if with_sdk else None), recipe, self.target]
+        layers += [layer for profile in profiles for layer in both(profile)]
         return Settings(
             defines={name: value for layer in layers for name, value in layer.defines.items()},
             options={name: value for layer in layers for name, value in layer.options.items()},
             flags=tuple(flag for layer in layers for flag in layer.flags),
             link_flags=tuple(flag for layer in layers for flag in layer.link_flags),
+            environment={k: value for layer in layers for k, value in layer.environment.items()},
         )
 
     @property

@@ -69,9 +69,12 @@ def open_project(recipe: str | None = None, start: Path | None = None) -> Projec
             f"there is no {RECIPE_FILE} in {start} or above it",
             "Run `tsipkg init` in your checkout, or name a recipe with --recipe.",
         )
+    return project_from(read_nodes(path), start if path.parent == RECIPES else path.parent)
+
+
+def project_from(node: Node, root: Path) -> Project:
     seen: list[Path] = []
-    loaded = convert(_with_bases(path, seen, ()), Recipe)
-    return Project(loaded, start if path.parent == RECIPES else path.parent, tuple(seen))
+    return Project(convert(_with_bases(node, seen, ()), Recipe), root, tuple(seen))
 
 
 def _locate(name: str, folder: Path) -> Path:
@@ -87,8 +90,8 @@ def _locate(name: str, folder: Path) -> Path:
     return shipped[name]
 
 
-def _with_bases(path: Path, seen: list[Path], chain: tuple[Path, ...]) -> Node:
-    node = read_nodes(path)
+def _with_bases(node: Node, seen: list[Path], chain: tuple[Path, ...]) -> Node:
+    path = node.file
     seen.append(path)
     extends = node.value.get("extends") if isinstance(node.value, dict) else None
     if extends is None or extends.value is None:
@@ -107,5 +110,5 @@ def _with_bases(path: Path, seen: list[Path], chain: tuple[Path, ...]) -> Node:
         if len(seen) >= MAX_RECIPES:
             raise item.error(f"more than the limit of {MAX_RECIPES} recipes", "Join some of them.")
         if base not in seen:
-            merged = merge(merged, _with_bases(base, seen, (*chain, path)))
+            merged = merge(merged, _with_bases(read_nodes(base), seen, (*chain, path)))
     return merge(merged, node)

@@ -90,7 +90,7 @@ async def install(request: dict[str, Any], channel: rattler.Channel) -> None:
         platform=rattler.Subdir(request["platform"]),
         execute_link_scripts=False,
         show_progress=False,
-        reporter=Reporter(len(records)),
+        reporter=Reporter(len(records)),  # type: ignore[abstract]
     )
     shutil.rmtree(downloads)
 

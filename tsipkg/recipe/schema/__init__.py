@@ -30,7 +30,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
     switches: dict[Name, Profile] = {}
     """Choices for `--switch`. All are off by default."""
     sdk: Sdk | None = None
-    """How to find the vendor's SDK. It is used only if `blobs.kind` is `sdk`."""
+    """How to find the vendor's SDK. It is used if `blobs.kind` is `sdk` or a variable names it."""
     blobs: Blobs | None = None
     """The device's kernels, if the release has any."""
     steps: dict[Name, Step] = {}
@@ -47,5 +47,5 @@ class Recipe(Settings, frozen=True, kw_only=True):
             for name in profile.targets.keys() - self.targets.keys():
                 if name not in ("posix", "fpga"):
                     raise ValueError(f"'{name}' is no target. {nearest(name, self.targets)}")
-        if self.blobs and self.blobs.kind == "sdk" and not self.sdk:
-            raise ValueError("blobs of kind 'sdk' need 'sdk'. Start with 'extends: tsavorite'.")
+        if self.blobs and self.blobs.kind == "sdk" and not (self.sdk and self.sdk.generator):
+            raise ValueError("blobs of kind 'sdk' need a generator. Try 'extends: tsavorite'.")

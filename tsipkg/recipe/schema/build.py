@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from tsipkg.recipe.document import Record
+from tsipkg.shipped_data import RECIPES
 
 Arch = Literal["x86_64", "aarch64"]
 Name = Annotated[
@@ -47,6 +48,8 @@ class Settings(Record, frozen=True, kw_only=True):
     """More compiler flags."""
     link_flags: tuple[Line, ...] = ()
     """More linker flags, as given to the compiler."""
+    environment: dict[Macro, Line] = {}
+    """Environment variables for every step. Steps see almost none of the caller's."""
 
 
 class Profile(Settings, frozen=True, kw_only=True):
@@ -116,8 +119,6 @@ class CommandStep(Record, frozen=True, kw_only=True, tag="command", tag_field="k
     """Globs of the source files that it reads. It runs again when one changes."""
     outputs: tuple[str, ...]
     """The files that it writes under `${out}`. Those in `bin/` and `lib/` are shipped."""
-    environment: dict[Macro, str] = {}
-    """More environment variables."""
 
     def __post_init__(self) -> None:
         check_command(self.run)
@@ -134,5 +135,5 @@ class Blobs(Record, frozen=True, kw_only=True):
 
     kind: Literal["simulated", "sdk"]
     """`simulated` blobs are tsipkg's own, which no board can load; `sdk` runs the generator."""
-    catalogue: Path
+    catalogue: Path = RECIPES / "kernels.yaml"
     """The kernel list: what is generated, or what the SDK's generator must leave."""
