@@ -6,7 +6,7 @@ import inspect
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -38,7 +38,9 @@ _OS_REMEDIES = {
 }
 
 
-def command(**helps: str) -> Callable[[Callable[..., None]], "Task[Any]"]:
+def command(
+    without: Sequence[str] = (), **helps: str
+) -> Callable[[Callable[..., None]], "Task[Any]"]:
     """Make a task of a function that has only options. One whose default is `()` may repeat."""
 
     def decorate(function: Callable[..., None]) -> "Task[Any]":
@@ -47,7 +49,7 @@ def command(**helps: str) -> Callable[[Callable[..., None]], "Task[Any]"]:
             with _reporting(verbose):
                 function(**{name: value for name, value in options.items() if value != []})
 
-        own = list(inspect.signature(function).parameters.values())
+        own = [p for p in inspect.signature(function).parameters.values() if p.name not in without]
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         repeated = [option.name for option in own if option.default == ()]
         options = [o.replace(default=None) if o.name in repeated else o for o in own]

@@ -23,9 +23,37 @@ def lock(recipe: str | None = None, profile: Sequence[str] = ()) -> None:
     if not (profile or own):
         raise UsageError(
             f"there is no profile in {root / 'toolchains'}",
-            "The shipped locks change with tsipkg's version. To keep your own, put a profile there.",
+            "Shipped locks change with tsipkg's version. To keep your own, put a profile there.",
         )
     for name in profile or own:
         found = load_profile(name, root)
         if found.spec.packages:
             print(f"{found.lock_file}: {'written' if write_lock(found) else 'unchanged'}")
+
+
+@command()
+def doctor(
+    recipe: str | None = None, target: Sequence[str] = (), toolchain: str | None = None
+) -> None:
+    """Probe each toolchain, the SDK, the emulator and the cache, with a remedy for each failure.
+
+    Example: tsipkg doctor --target fpga
+    """
+    from tsipkg.cli.terminal import print_table
+    from tsipkg.doctor import examine
+    from tsipkg.errors import TsipkgError
+    from tsipkg.recipe.configuration import select
+    from tsipkg.recipe.project import find_recipe, open_project
+    from tsipkg.toolchain.resolve import served_by
+
+    project = open_project(recipe or (None if find_recipe(Path.cwd()) else "reference"))
+    chosen = select(project, target)
+    findings = examine(
+        served_by(toolchain, chosen) if toolchain and not target else chosen, toolchain
+    )
+    print_table(
+        ("Part", "State", "Origin", "Version", "Details"),
+        ((f.part, f.state, f.origin, f.version, f.details) for f in findings),
+    )
+    if failed := [finding.part for finding in findings if finding.state == "FAILED"]:
+        raise TsipkgError(f"not ready: {', '.join(failed)}", "The table gives each remedy.")

@@ -1,0 +1,118 @@
+"""Configuring a CMake project for a build's toolchain."""
+
+import shlex
+from pathlib import Path
+
+from tsipkg import files, process
+from tsipkg.build import file_api
+from tsipkg.build.diagnosis import first_error
+from tsipkg.build.setup import Setup, refuse_native
+from tsipkg.errors import UsageError, nearest
+from tsipkg.recipe.schema.build import CMakeStep
+from tsipkg.shipped_data import render
+from tsipkg.toolchain.tools import source_of
+
+# Given as options, these would replace the toolchain's flags where the user means to add to them.
+_COMPILE_OPTIONS = ("CMAKE_C_FLAGS", "CMAKE_CXX_FLAGS", "CMAKE_ASM_FLAGS")
+_LINK_OPTIONS = tuple(f"CMAKE_{kind}_LINKER_FLAGS" for kind in ("EXE", "SHARED", "MODULE"))
+_RESERVED = ("CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER", "CMAKE_TOOLCHAIN_FILE")
+
+
+def options(setup: Setup, step: CMakeStep) -> dict[str, str]:
+    own = {name: setup.expand(value) for name, value in step.options.items()}
+    chosen = {"CMAKE_BUILD_TYPE": step.build_type} | setup.settings.options | own
+    for name in chosen:
+        if name in _RESERVED:
+            raise UsageError(f"the recipe sets {name}", "Choose a toolchain profile instead.")
+        if name in _COMPILE_OPTIONS + _LINK_OPTIONS:
+            instead = "flags" if name in _COMPILE_OPTIONS else "link_flags"
+            raise UsageError(
+                f"the recipe sets {name}, which cgo and other steps would not get",
+                f"Put those in `{instead}`.",
+            )
+    return chosen
+
+
+def toolchain_file(setup: Setup, build: Path) -> str:
+    toolchain, emulator = setup.toolchain, None
+    if setup.is_cross and toolchain.sysroot and source_of(f"qemu-{toolchain.arch}", toolchain):
+        search = ":".join(map(str, toolchain.runtime_folders))
+        qemu = setup.tool(f"qemu-{toolchain.arch}")
+        emulator = [qemu, "-L", toolchain.sysroot, "-E", f"LD_LIBRARY_PATH={search}"]
+    own = [setup.source, setup.configuration.folder, *(setup.sdk.checked if setup.sdk else ())]
+    sdk = [folder.parent for folder in setup.sdk.library_folders] if setup.sdk else []
+    return render(
+        "toolchain.cmake.j2",
+        toolchain=toolchain,
+        cross=setup.is_cross,
+        emulator=emulator,
+        compile_flags=_for_ninja(setup.compile_flags(build if setup.ccache else None)),
+        link_flags=_for_ninja(setup.link_flags),
+        link_libraries=shlex.join(toolchain.link_libraries),
+        find_roots=[toolchain.sysroot, *own, *sdk] if toolchain.sysroot else [],
+    )
+
+
+def _for_ninja(flags: list[str]) -> str:
+    """CMake hands flags to Ninja as they are, and Ninja to a shell."""
+    return shlex.join(flags).replace("$", "$$")
+
+
+def configure_command(setup: Setup, name: str, step: CMakeStep) -> list[str]:
+    build = setup.step_folder(name)
+    fixed = {
+        "CMAKE_TOOLCHAIN_FILE": f"{build}.cmake",
+        "CMAKE_MAKE_PROGRAM": str(setup.tool("ninja")),
+        # CMake 4 refuses projects that ask for less, though nearly all of them build.
+        "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
+        "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
+    }
+    if setup.ccache:
+        fixed |= {f"CMAKE_{each}_COMPILER_LAUNCHER": str(setup.ccache) for each in ("C", "CXX")}
+    cmake = [str(setup.tool("cmake")), "-G", "Ninja", "--no-warn-unused-cli"]
+    cmake += ["-S", str(setup.source / step.folder), "-B", str(build)]
+    return cmake + [f"-D{key}={value}" for key, value in (fixed | options(setup, step)).items()]
+
+
+def configure(setup: Setup, name: str, step: CMakeStep) -> file_api.Model:
+    build = setup.step_folder(name)
+    if not (setup.source / step.folder / "CMakeLists.txt").is_file():
+        raise UsageError(
+            f"there is no CMakeLists.txt in {setup.source / step.folder}",
+            f"Set `folder` of the step '{name}' to the CMake project.",
+        )
+    file_api.ask(build)
+    files.write(Path(f"{build}.cmake"), toolchain_file(setup, build))
+    with setup.jobs.one():
+        process.run_logged(
+            configure_command(setup, name, step),
+            setup.log(f"{name}-configure"),
+            what=f"configuring {setup.configuration.label}",
+            cwd=build,
+            env=setup.environment,
+            excerpt=first_error,
+            remedy="The host's libraries are hidden from a release build. If the project needs "
+            "one, turn that feature off in `options`, or point CMAKE_PREFIX_PATH at a copy "
+            "built for the target.",
+        )
+    return file_api.read_model(build)
+
+
+def check(model: file_api.Model, step: CMakeStep) -> None:
+    """Refuse a build that would lack a program, or run only on this machine."""
+    shippable = [name for name, target in model.targets.items() if target.artifact]
+    for name in step.ship:
+        if name not in shippable:
+            raise UsageError(
+                f"the project has no program or library '{name}' with these options",
+                nearest(name, shippable),
+            )
+    switches = [
+        f"{name}: OFF"
+        for name, variable in model.variables.items()
+        if "NATIVE" in name and variable.kind == "BOOL"
+    ]
+    hint = f" ({', '.join(switches)})" if switches else ""
+    for name in model.closure(step.ship):
+        remedy = f"Turn that off in the recipe's `options`{hint}."
+        refuse_native(list(model.targets[name].flags), f"the target {name}", remedy)
