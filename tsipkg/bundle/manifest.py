@@ -80,7 +80,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     setup_script: str | None = None
     """Where `ggml.sh` lies, if the recipe asks for one."""
     service: Service | None = None
-    """With its variables filled in. Its command starts with the file name of a program."""
+    """With its variables filled in."""
     runtime: bool = False
     """Whether tsirt is inside, with its launcher in `bin_folder`."""
     smoke: Smoke = Smoke()

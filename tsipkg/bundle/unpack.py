@@ -3,7 +3,6 @@
 import hashlib
 import os
 import tarfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -98,13 +97,13 @@ def _opened(archive: Path) -> Iterator[tuple[tarfile.TarFile, _Metered]]:
 
     if not archive.is_file():
         raise UsageError(f"{archive} is not a file", "Give the path of an archive.")
-    damage = (tarfile.TarError, EOFError, ValueError, zlib.error, zlib_ng.error, lzma.LZMAError)
+    damage: tuple[Any, ...] = (tarfile.TarError, zlib_ng.error, lzma.LZMAError)
     with archive.open("rb") as file:
         stream: Any = _Metered(_decompressed(file), archive)
         try:
             with tarfile.TarFile(fileobj=stream, encoding="utf-8") as tar:
                 yield tar, stream
-        except (*damage, OSError) as error:
+        except (*damage, EOFError, ValueError, RecursionError, OSError) as error:
             if isinstance(error, OSError) and error.errno:
                 raise
             raise UsageError(

@@ -1,0 +1,2 @@
+description: The peer that archives are measured against
+packages: [pigz]
