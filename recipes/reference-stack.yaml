@@ -14,3 +14,10 @@ steps:
   native:
     kind: cmake
     ship: [txe-selftest, tensorlite-txe]
+
+smoke:
+  checks:
+    kernels:
+      run: txe-selftest
+      matches: ^[1-9]\d* kernels passed$
+      loads: [libtensorlite-txe.so*]

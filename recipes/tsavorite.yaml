@@ -98,3 +98,6 @@ bundle:
   setup_script: ggml.sh
   device_folder: tsi-ggml
   blob_lookup: ${source_prefix}/ggml-tsi-kernel/${target}-kernel/build-${target}/${kernel}/blobs
+
+smoke:
+  devices: [tSavorite]

@@ -15,7 +15,7 @@ from tsipkg.bundle.manifest import Manifest
 from tsipkg.bundle.runtime import LAUNCHER
 from tsipkg.errors import TsipkgError
 from tsipkg.smoke.logs import Run, read_run
-from tsipkg.smoke.outcome import Outcome
+from tsipkg.smoke.outcome import NOT_STARTED, Outcome
 from tsipkg.smoke.places import OUTPUT_LIMIT, Place
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def flags_of(place: Place, program: str) -> frozenset[str]:
     """The flags that its `--help` lists. It is asked once in a place."""
     if program not in place.flags:
         asked = place.run([program, "--help"], output_limit=1 << 20)
-        if asked.stopped or asked.signal or asked.status in (126, 127):
+        if asked.stopped or asked.signal or asked.status in NOT_STARTED:
             raise TsipkgError(f"`{program} --help` {asked.ending}{asked.excerpt()}")
         listed = re.findall(r"(?<![\w-])--?[a-z][\w-]*", asked.stdout + "\n" + asked.stderr)
         place.flags[program] = frozenset(listed)

@@ -1,6 +1,7 @@
 """How a program ended, and watching it until then within a time and an output cap."""
 
 import os
+import re
 import selectors
 import signal
 import subprocess
@@ -12,8 +13,11 @@ from typing import Literal
 from tsipkg import process
 
 Cap = Literal["time", "output"]
+LOADER_FAILED = 127
+NOT_STARTED = (126, LOADER_FAILED)
 STOPPED = 128 + signal.SIGKILL
-_EXCERPT_LINES, _EXCERPT_WIDTH = 12, 300
+_EXCERPT_LINES, _EXCERPT_WIDTH = 5, 300
+_TROUBLE = re.compile("fail|error|fatal", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,12 @@ class Outcome:
         return process.ending(-self.signal or self.status)
 
     def excerpt(self) -> str:
-        """The last lines of both streams, indented and safe for a terminal."""
+        """Of each stream, the lines that tell of failure and the last few, safe for a terminal."""
         lines = []
         for stream in (self.stdout, self.stderr):
-            last = [line for line in stream[-20_000:].splitlines() if line.strip()]
-            lines += list(dict.fromkeys(last))[-_EXCERPT_LINES:]
+            distinct = list(dict.fromkeys(filter(str.strip, stream[-200_000:].splitlines())))
+            telling = list(filter(_TROUBLE.search, distinct[:-_EXCERPT_LINES]))
+            lines += telling[:_EXCERPT_LINES] + distinct[-_EXCERPT_LINES:]
         return "".join(f"\n  {printable(line[-_EXCERPT_WIDTH:])}" for line in lines)
 
 

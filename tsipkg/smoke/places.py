@@ -21,14 +21,13 @@ from tsipkg.errors import TsipkgError, nearest
 from tsipkg.shipped_data import render
 from tsipkg.smoke import machine
 from tsipkg.smoke.libraries import TRACE_LINES, TRACE_TOPICS, read_trace
-from tsipkg.smoke.outcome import STOPPED, Outcome, watch
+from tsipkg.smoke.outcome import LOADER_FAILED, STOPPED, Outcome, watch
 from tsipkg.smoke.result import Where
-from tsipkg.smoke.shells import free_port, piped, scratch_folder, shell
+from tsipkg.smoke.shells import free_port, holding, piped, scratch_folder, shell
 from tsipkg.smoke.ssh import Remote
 from tsipkg.toolchain.environments import host_arch
 
 OUTPUT_LIMIT = 16 << 20
-LOADER_FAILED = 127
 _SHARD = re.compile(r"(.*)-\d{5}(-of-(\d{5})\.gguf)")
 
 
@@ -122,8 +121,13 @@ class Place:
             finally:
                 child.stdin.close()
 
-    def free_port(self) -> int:
-        return free_port(self.remote)
+    def free_port(self, wanted: int | None = None) -> int:
+        """A port on which nothing listens there: any, or else `wanted`."""
+        return free_port(self.remote, wanted)
+
+    def loaded(self) -> set[str]:
+        """The shipped libraries that any run so far has loaded."""
+        return {path for outcome in self.outcomes for path in outcome.loaded}
 
     def put(self, file: Path) -> str:
         """The path there of a file of this machine. A GGUF file's other shards come along."""
@@ -224,7 +228,8 @@ def open_place(
             _unpack_there(place, remote)
         else:
             _unpack_here(place, library_folders)
-        yield place
+        with _blobs_linked(place):
+            yield place
 
 
 def _is_elf(path: Path) -> bool:
@@ -278,3 +283,23 @@ def _unpack_here(place: Place, library_folders: Sequence[Path]) -> None:
         for name, path in provided.items():
             (scratch / "system" / name).symlink_to(path)
         place.environment["LD_LIBRARY_PATH"] = str(scratch / "system")
+
+
+@contextmanager
+def _blobs_linked(place: Place) -> Iterator[None]:
+    """On a board, the real backend opens blobs at fixed paths, which lead to its old install."""
+    manifest = place.manifest
+    paths = [
+        f"{kernel.lookup}/{posixpath.basename(blob)}"
+        for kernel in manifest.kernels
+        if kernel.lookup
+        for blob in kernel.blobs
+    ]
+    if not (place.remote and paths and manifest.blob_kind == "sdk" and manifest.setup_script):
+        yield
+        return
+    script = render(
+        "borrow-blobs.sh.j2", setup=f"{place.root}/{manifest.setup_script}", paths=paths
+    )
+    with holding(place.remote, script, "link the blobs for the test", "Log in as root there."):
+        yield

@@ -7,7 +7,7 @@ import shlex
 import socket
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from tsipkg import process
 from tsipkg.errors import TsipkgError
@@ -16,14 +16,12 @@ from tsipkg.smoke.ssh import SSH_FAILED, Remote
 BOARD_FOLDER_VARIABLE = "TSIPKG_BOARD_TMPDIR"
 # Here, nothing of the builder's environment may help a program. A board keeps its own.
 _ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin"}
-_REMOVAL_SECONDS = 30
-# It holds the folder for as long as our end of its stdin is open, so a kill leaves nothing.
-_KEEPER = """
-trap '' HUP TERM PIPE
+_UNDO_SECONDS = 30
+_SCRATCH = """
 folder=$(mktemp -d {parent}/tsipkg-smoke.XXXXXX) && cd "$folder" || exit
 folder=$(pwd -P)
 cd /
-printf '\\nfolder=%s\\n' "$folder"
+printf '\\nready=%s\\n' "$folder"
 read -r _
 rm -rf "$folder" || {{ chmod -R u+rwx "$folder"; rm -rf "$folder"; }}
 """
@@ -38,7 +36,10 @@ def shell(remote: Remote | None, script: str) -> str:
 
 @contextmanager
 def piped(
-    remote: Remote | None, script: str, forward: tuple[int, int] | None = None
+    remote: Remote | None,
+    script: str,
+    forward: tuple[int, int] | None = None,
+    patience: float = process.GRACE_SECONDS,
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """A running script that takes the end of its stdin as the order to clean up and finish."""
     argv = remote.argv(script, forward) if remote else ["/bin/sh", "-c", script]
@@ -50,41 +51,48 @@ def piped(
         finally:
             child.stdin.close()
             with suppress(subprocess.TimeoutExpired):
-                child.wait(process.GRACE_SECONDS)
+                child.wait(patience)
 
 
 @contextmanager
-def scratch_folder(remote: Remote | None) -> Iterator[str]:
+def holding(remote: Remote | None, script: str, purpose: str, remedy: str) -> Iterator[str]:
+    """A script that sets something up, prints `ready=TEXT`, and undoes it when its stdin ends.
+
+    That happens however tsipkg ends. This gives the text.
+    """
+    with piped(remote, f"trap '' HUP TERM PIPE\n{script}", patience=_UNDO_SECONDS) as child:
+        assert child.stdout and child.stderr
+        # A login script may print lines of its own first.
+        line = next((line for line in child.stdout if line.startswith(b"ready=")), None)
+        if line is None:
+            said = child.stderr.read().decode(errors="replace").strip()
+            if remote and child.wait() == SSH_FAILED:
+                raise remote.unreachable(said)
+            raise TsipkgError(f"cannot {purpose}: {said}", remedy)
+        yield os.fsdecode(line.removeprefix(b"ready=").removesuffix(b"\n"))
+
+
+def scratch_folder(remote: Remote | None) -> AbstractContextManager[str]:
     """A new folder that only this user can enter, by a path that has no link in it."""
     variable = BOARD_FOLDER_VARIABLE if remote else "TMPDIR"
     chosen = os.environ.get(variable)
-    parent = shlex.quote(chosen) if chosen else '"${TMPDIR:-/tmp}"'
-    with piped(remote, _KEEPER.format(parent=parent)) as keeper:
-        assert keeper.stdin and keeper.stdout and keeper.stderr
-        # A login script may print lines of its own first.
-        line = next((line for line in keeper.stdout if line.startswith(b"folder=")), None)
-        if line is None:
-            said = keeper.stderr.read().decode(errors="replace").strip()
-            if remote and keeper.wait() == SSH_FAILED:
-                raise remote.unreachable(said)
-            raise TsipkgError(
-                f"cannot make a folder to unpack in: {said}",
-                f"Set {variable} to a folder there that can be written, and can hold programs.",
-            )
-        try:
-            yield os.fsdecode(line.removeprefix(b"folder=").removesuffix(b"\n"))
-        finally:
-            keeper.stdin.close()
-            with suppress(subprocess.TimeoutExpired):
-                keeper.wait(_REMOVAL_SECONDS)
+    script = _SCRATCH.format(parent=shlex.quote(chosen) if chosen else '"${TMPDIR:-/tmp}"')
+    remedy = f"Set {variable} to a folder there that can be written, and can hold programs."
+    return holding(remote, script, "make a folder to unpack in", remedy)
 
 
-def free_port(remote: Remote | None) -> int:
-    if remote is None:
+def free_port(remote: Remote | None, wanted: int | None = None) -> int:
+    if remote is None and wanted is None:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             return int(probe.getsockname()[1])
     table = shell(remote, "cat /proc/net/tcp /proc/net/tcp6 2>/dev/null; true")
-    taken = {int(port, 16) for port in re.findall(r":([0-9A-F]{4}) ", table)}
+    listening = {int(port, 16) for port in re.findall(r":(\w{4}) \w+:0000 0A ", table)}
+    if wanted in listening:
+        # Its answers would pass for those of the program under test.
+        raise TsipkgError(
+            f"another program listens on port {wanted}",
+            "Stop it, or use ${port} in the service's command or environment.",
+        )
     # Below the range from which Linux numbers outgoing connections.
-    return random.choice(sorted(set(range(20000, 32000)) - taken))
+    return wanted or random.choice(sorted(set(range(20000, 32000)) - listening))
