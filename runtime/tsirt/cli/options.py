@@ -89,7 +89,7 @@ def add_backend_arguments(parser: argparse.ArgumentParser) -> None:
         "--weight-cache",
         type=at_least(0),
         metavar="MIB",
-        help="memory for dequantised weights (default: a quarter of RAM, up to 1536)",
+        help="memory for dequantised weights (default: at most a quarter of RAM)",
     )
 
 

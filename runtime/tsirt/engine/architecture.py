@@ -173,6 +173,8 @@ class _Keys:
         value = self.metadata.get(f"{self.name}.{key}", default)
         if value is None:
             raise ModelError(f"the model has no {self.name}.{key}; convert it again")
+        if isinstance(value, np.ndarray | list) and len(value) > MAX_LAYERS:
+            raise self.bad(key, f"no longer than {MAX_LAYERS} items")
         return value.tolist() if isinstance(value, np.ndarray) else value
 
     def bad(self, key: str, wanted: str) -> ModelError:

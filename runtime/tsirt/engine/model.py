@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tsirt.engine.architecture import Architecture, Layer, read_architecture, tensor_slots
 from tsirt.engine.kernels import Floats
-from tsirt.engine.weights import Matrix, Rows, Store, default_cache_bytes
+from tsirt.engine.weights import Matrix, Rows, Store
 from tsirt.header import Header, ModelError, read_header
 
 
@@ -55,7 +55,7 @@ def load_model(source: str | os.PathLike[str] | Header, cache_bytes: int | None 
     header = source if isinstance(source, Header) else read_header(source)
     architecture = read_architecture(header.metadata)
     _check_tensors(header, architecture)
-    store = Store(header, default_cache_bytes() if cache_bytes is None else cache_bytes)
+    store = Store(header, cache_bytes)
     blocks = tuple(
         _block(header, store, f"blk.{index}", layer)
         for index, layer in enumerate(architecture.layers)

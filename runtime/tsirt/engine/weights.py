@@ -8,20 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tsirt.engine.kernels import Floats
+from tsirt.engine.quants import Bytes, dequantise
 from tsirt.header import Header, ModelError, Tensor, TensorType, map_file
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-Bytes = NDArray[np.uint8]
-
-MAX_DEFAULT_CACHE = 1536 << 20
+WHOLE_MODEL_CACHE = 6 << 30
+PARTIAL_CACHE = 1280 << 20
 # In elements. A chunk's temporaries stay in the processor's cache; a panel is one product's worth.
 _CHUNK = 1 << 18
-_PANEL = 1 << 23
+_PANEL = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Rows:
         starts = range(0, len(out), step)
 
         def chunk(start: int) -> None:
-            _dequantise(self.data[start : start + step], self.type, out[start : start + step])
+            dequantise(self.data[start : start + step], self.type, out[start : start + step])
 
         list(_workers().map(chunk, starts) if len(starts) > 1 else map(chunk, starts))
         return out
@@ -77,7 +76,7 @@ class Matrix:
 class Store:
     """A model's mapped files, and the memory set aside for expanded weights."""
 
-    def __init__(self, header: Header, cache_bytes: int) -> None:
+    def __init__(self, header: Header, cache_bytes: int | None) -> None:
         self._tensors = header.tensors
         self._files = {path: np.frombuffer(map_file(path), np.uint8) for path in header.paths}
         for tensor in self._tensors.values():
@@ -85,10 +84,14 @@ class Store:
         for tensor in {tensor.type: tensor for tensor in self._tensors.values()}.values():
             _check_type(tensor)
         matrices = [tensor for tensor in self._tensors.values() if len(tensor.shape) == 2]
+        if "output.weight" in self._tensors:
+            # Embeddings that are not the output too are only ever read a few rows at a time.
+            matrices.remove(self._tensors["token_embd.weight"])
         packed = any(tensor.type.name != "F32" for tensor in matrices)
-        # One block: numpy asks for huge pages only for large ones. Untouched, it costs nothing.
-        room = min(cache_bytes // 4, sum(tensor.size for tensor in matrices)) if packed else 0
-        self._cache = np.empty(room, np.float32)
+        needed = 4 * sum(tensor.size for tensor in matrices) if packed else 0
+        room = default_cache_bytes(needed) if cache_bytes is None else min(cache_bytes, needed)
+        # One block: numpy asks for huge pages only for large ones.
+        self._cache = np.empty(room // 4, np.float32)
         self._used = 0
         self.streamed_bytes = 0
 
@@ -157,13 +160,13 @@ class Store:
             )
 
 
-def default_cache_bytes() -> int:
-    """A quarter of the memory of this machine or container, up to `MAX_DEFAULT_CACHE`."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limit = Path("/sys/fs/cgroup/memory.max")
-    if os.access(limit, os.R_OK) and (text := limit.read_text().strip()).isdigit():
-        memory = min(memory, int(text))
-    return min(MAX_DEFAULT_CACHE, memory // 4)
+def default_cache_bytes(needed: int) -> int:
+    """At most a quarter of the memory of this machine or container.
+
+    A model that cannot be cached whole gets little, since it would be slow with more too.
+    """
+    share = _memory_bytes() // 4
+    return needed if needed <= min(share, WHOLE_MODEL_CACHE) else min(share, PARTIAL_CACHE)
 
 
 def thread_count() -> int:
@@ -171,6 +174,14 @@ def thread_count() -> int:
     available = len(os.sched_getaffinity(0))
     stated = os.environ.get("OPENBLAS_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
     return min(int(stated) or available, available) if stated.isdecimal() else available
+
+
+def _memory_bytes() -> int:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = Path("/sys/fs/cgroup/memory.max")
+    if os.access(limit, os.R_OK) and (text := limit.read_text().strip()).isdigit():
+        memory = min(memory, int(text))
+    return memory
 
 
 @cache
@@ -189,22 +200,3 @@ def _check_type(tensor: Tensor) -> None:
             f"{tensor.path}: tensor {tensor.name!r} is stored as {kind.name}, which gguf cannot "
             "dequantise; quantise the model to another type"
         ) from None
-
-
-@np.errstate(all="ignore")  # A damaged scale is reported later, as non-finite logits.
-def _dequantise(data: Bytes, kind: TensorType, out: Floats) -> None:
-    """The simple types go straight to `out`, at a few times the speed of gguf's code."""
-    if kind.name == "F32":
-        out[...] = data.view(np.float32)
-    elif kind.name == "F16":
-        out[...] = data.view(np.float16)
-    elif kind.name == "BF16":
-        np.left_shift(data.view(np.uint16), 16, out=out.view(np.uint32), dtype=np.uint32)
-    elif kind.name == "Q8_0":
-        blocks, values = data.reshape(-1, kind.block_bytes), out.reshape(-1, kind.block)
-        values[...] = blocks[:, 2:].view(np.int8)
-        values *= blocks[:, :2].view(np.float16).astype(np.float32)
-    else:
-        from gguf import GGMLQuantizationType, dequantize
-
-        out[...] = dequantize(data, GGMLQuantizationType(kind.code))

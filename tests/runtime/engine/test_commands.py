@@ -53,7 +53,7 @@ def test_the_log_has_llama_cpps_lines_with_real_counts(run, blob_folder, monkeyp
         r"offloaded 1/3 layers to GPU",
         r"tsavorite model buffer size = +0\.23 MiB",
         r"tsavorite KV buffer size = +0\.16 MiB",
-        r"graph splits = \d+ \(with bs=7\), \d+ \(with bs=1\)",
+        r"graph splits = \d+\n",
         r"prompt eval time = +[\d.]+ ms / +7 tokens \( *[\d.]+ ms per token, +[\d.]+ tokens per",
         r"       eval time = +[\d.]+ ms / +3 runs   \(",
         r"total time = +[\d.]+ ms / +10 tokens",
@@ -62,6 +62,8 @@ def test_the_log_has_llama_cpps_lines_with_real_counts(run, blob_folder, monkeyp
         r"  GLU              OPU            4               4 ",
     ):
         assert re.search(line, log), line
+    _, _, log = run(*GREEDY, "--variant", "TMU-only")
+    assert "graph splits = 11 (with bs=7), 1 (with bs=1)" in log
 
 
 def test_devices_are_listed_without_a_model(blob_folder, capsys):

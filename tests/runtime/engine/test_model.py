@@ -81,6 +81,14 @@ def test_expanded_weights_stay_within_the_budget(edited, tensors_of, tmp_path):
     assert peak < 2 * budget
 
 
+@pytest.mark.parametrize(
+    ("memory", "needed", "cached"), [(32, 5, 5), (16, 5, 1.25), (512, 19, 1.25), (2, 1, 0.5)]
+)
+def test_the_default_budget_in_gib(memory, needed, cached, monkeypatch):
+    monkeypatch.setattr(weights, "_memory_bytes", lambda: memory << 30)
+    assert weights.default_cache_bytes(needed << 30) == cached * 2**30
+
+
 def test_the_order_of_tensors_in_the_file_does_not_matter(
     tiny, architecture, write_gguf, tensors_of, tmp_path
 ):
@@ -104,6 +112,7 @@ def test_the_order_of_tensors_in_the_file_does_not_matter(
         ({"llama.attention.head_count": 0}, "head_count must be"),
         ({"llama.attention.head_count_kv": 3}, "a multiple of the KV head count"),
         ({"llama.attention.head_count_kv": [2, 2, 2]}, "or 2 of them"),
+        ({"llama.attention.head_count_kv": [2] * 5000}, "no longer than 1024 items"),
         ({"llama.rope.dimension_count": 7}, "must be even"),
         ({"llama.rope.freq_base": float("nan")}, "freq_base must be a finite number"),
         ({"llama.feed_forward_length": 64}, r"ffn_gate.weight' has the wrong shape; expected \[80"),
