@@ -43,7 +43,7 @@ class Context:
         self.n_ctx = context_size(model.architecture, n_ctx)
         self.n_batch = min(n_batch, self.n_ctx)
         self.n_past = 0
-        workload = Workload(self.n_ctx, self.n_batch, "f32", query_rows=QUERY_ROWS)
+        workload = Workload(self.n_ctx, self.n_batch, "f32", query_rows=QUERY_ROWS, logit_rows=1)
         self.footprint = Footprint(model.header, model.architecture, workload)
         self.placement = self.footprint.place(n_gpu_layers if device else 0)
         if device:

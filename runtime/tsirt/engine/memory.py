@@ -17,7 +17,8 @@ _LAYER_NAME = re.compile(r"blk\.([0-9]{1,9})\.")
 class Workload:
     """The defaults are llama.cpp's, but for `swa_full`, which is Ollama's and the larger.
 
-    Attention scores `query_rows` queries at once; None means a whole batch.
+    Room is kept for the attention scores of `query_rows` tokens and the logits of `logit_rows`;
+    None means a whole batch.
     """
 
     n_ctx: int
@@ -25,6 +26,7 @@ class Workload:
     cache_type: str = "f16"
     swa_full: bool = True
     query_rows: int | None = None
+    logit_rows: int | None = None
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,9 @@ class Footprint:
             Buffers(size, sum(self._cache_bytes(layer)), self._compute_bytes(layer))
             for size, layer in zip(weights, architecture.layers, strict=False)
         ]
-        self._parts.append(Buffers(weights[count], 0, 4 * (vocabulary + architecture.embedding)))
+        rows = workload.logit_rows or min(workload.n_batch, workload.n_ctx)
+        compute = 4 * rows * (vocabulary + architecture.embedding)
+        self._parts.append(Buffers(weights[count], 0, compute))
 
     def place(self, n_gpu_layers: int) -> Placement:
         """Offload that many layers, the last first; all of them if negative."""

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from tsirt.cli import main
@@ -19,9 +20,9 @@ def plan(capsys):
 
 @pytest.fixture
 def published(write_gguf, tmp_path):
-    """A file with a published model's hyperparameters and no tensors."""
+    """A file with a published model's hyperparameters, and one column of its embeddings."""
 
-    def write(name, layers, width, heads, kv_heads, head_size, window=None):
+    def write(name, layers, width, heads, kv_heads, head_size, window=None, vocabulary=1):
         numbers = {
             "block_count": layers,
             "context_length": 32768,
@@ -35,7 +36,8 @@ def published(write_gguf, tmp_path):
             "attention.layer_norm_rms_epsilon": 1e-6,
         }
         keys = {f"{name}.{key}": value for key, value in numbers.items()}
-        return write_gguf(tmp_path / "header.gguf", {"general.architecture": name} | keys)
+        column = {"token_embd.weight": np.zeros((vocabulary, 1), np.float32)}
+        return write_gguf(tmp_path / "header.gguf", {"general.architecture": name} | keys, column)
 
     return write
 
@@ -45,11 +47,15 @@ def cache_sizes(result):
 
 
 def test_qwen_0_5b_as_ollama_reports_it(plan, published):
-    assert cache_sizes(plan(published("qwen2", 24, 1024, 16, 16, 64), "-c", 4096)) == [384]
+    path = published("qwen2", 24, 1024, 16, 16, 64, vocabulary=151936)
+    result = plan(path, "-c", 4096, "-ngl", 0)
+    assert cache_sizes(result) == [384]
+    assert result["cpu"]["compute"] / MIB == 298.75
 
 
 def test_gemma_3_270m_as_ollama_reports_it(plan, published):
-    path = published("gemma3", 18, 640, 4, 1, 256, window=512)
+    path = published("gemma3", 18, 640, 4, 1, 256, window=512, vocabulary=262144)
+    assert plan(path, "-c", 4096, "-ngl", 0)["cpu"]["compute"] / MIB == 513.25
     assert cache_sizes(plan(path, "-c", 4096)) == [12, 60]
     assert cache_sizes(plan(path, "-c", 4096, "--no-swa-full")) == [12, 15]
     assert cache_sizes(plan(path, "-c", 4096, "--cache-type", "F32")) == [24, 120]
