@@ -15,10 +15,70 @@ from tsipkg.cli.command import command
 from tsipkg.errors import TsipkgError, UsageError
 
 if TYPE_CHECKING:
+    from tsipkg.bundle.manifest import Packaged
     from tsipkg.smoke.logs import Run
 
 MAX_TABLE_ROWS = 100
 MAX_DETAILED_RUNS = 20
+
+
+@command(
+    matrix="A YAML file of models, prompts, devices, bundles and hosts. Default: one small model.",
+    baseline="An older archive, ours or the old scripts', whose text and speed are the standard.",
+    bundle="An archive to validate. Default: the recipe's, packaged first if need be.",
+    model="A name in the matrix, a GGUF file, or a Hugging Face name or folder. May be repeated.",
+    host="A board as ssh names it, or here, in place of the matrix's. May be repeated.",
+    again="Reuse no earlier run, not even a CPU reference.",
+)
+def validate(
+    matrix: str | None = None,
+    baseline: str | None = None,
+    bundle: str | None = None,
+    model: Sequence[str] = (),
+    host: Sequence[str] = (),
+    recipe: str | None = None,
+    target: Sequence[str] = (),
+    mode: Sequence[str] = (),
+    variant: Sequence[str] = (),
+    switch: Sequence[str] = (),
+    again: bool = False,
+) -> None:
+    """Run models on devices and bundles, judge each run, and write the reports.
+
+    Example: tsipkg validate --matrix validation.yaml --baseline tsi-ggml-0.0.9.tz
+    """
+    from tsipkg.recipe.configuration import select
+    from tsipkg.recipe.project import find_recipe, open_project, work_folder
+    from tsipkg.smoke.validation import reports, stage
+    from tsipkg.smoke.validation.foreign import open_any_bundle
+    from tsipkg.smoke.validation.matrix import load_matrix
+    from tsipkg.smoke.validation.plan import plan
+
+    def current() -> "list[Packaged]":
+        if bundle:
+            return [open_any_bundle(Path(bundle).expanduser())]
+        from tsipkg import pipeline
+
+        return pipeline.run(select(open_project(recipe), target, mode, variant, switch), "package")
+
+    if bundle and any((target, mode, variant, switch)):
+        raise UsageError(
+            "--bundle names the archive already", "Leave out the options that choose a build."
+        )
+    stated = load_matrix(Path(matrix).expanduser() if matrix else None, model, host, bool(bundle))
+    cases = plan(stated, current, Path(baseline).expanduser() if baseline else None)
+    nearest = find_recipe(Path.cwd())
+    root = open_project(recipe).root if recipe else nearest.parent if nearest else Path.cwd()
+    work = work_folder(root) / "validation"
+    validation = stage.validate(stated, cases, work, again)
+    terminal.print_table(*reports.table(validation))
+    if findings := reports.findings(validation):
+        print("", *(f"{title}: {finding}" for title, finding in findings), sep="\n")
+    print(f"\nReports: {os.path.relpath(work / stage.REPORT)}/")
+    if validation.counts["failed"]:
+        sys.stdout.flush()
+        raise TsipkgError(validation.summary, "Each run's raw log is in logs/, beside the reports.")
+    print(validation.summary)
 
 
 class _Words(Argument):

@@ -1,6 +1,6 @@
 """Logs of llama.cpp, tsirt, Ollama and KoboldCpp, read into typed runs."""
 
-from tsipkg.smoke.logs.reader import read_log, read_run, read_runs
+from tsipkg.smoke.logs.reader import read_log, read_run, read_runs, without_alignment_warnings
 from tsipkg.smoke.logs.run import ALIGNMENT_WARNING, Buffer, Op, Run, Speed
 
 __all__ = [
@@ -12,4 +12,5 @@ __all__ = [
     "read_log",
     "read_run",
     "read_runs",
+    "without_alignment_warnings",
 ]

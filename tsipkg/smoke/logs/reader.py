@@ -54,6 +54,10 @@ def read_run(*texts: str) -> Run:
     return draft.close()
 
 
+def without_alignment_warnings(text: str) -> str:
+    return _ALIGNMENT.sub("", text)
+
+
 def _blocks(text: TextIO) -> Iterator[str]:
     while block := text.read(BLOCK):
         block += text.readline(BLOCK)

@@ -126,6 +126,12 @@ def _ollama_runner(draft: Draft, match: Match) -> None:
     draft.run.model_file = match[1]
 
 
+@rule("tsirt: ", r"the Tsavorite device")
+def _simulator(draft: Draft, match: Match) -> None:
+    draft.before(Phase.LOAD)
+    draft.run.program = "tsirt"
+
+
 @rule(": llama backend init")
 def _start(draft: Draft, match: Match) -> None:
     draft.enter(Phase.START)

@@ -56,6 +56,10 @@ def run_row(run: Run) -> list[str]:
     ]
 
 
+def run_cells(run: Run) -> dict[str, str]:
+    return dict(zip(RUN_HEADINGS, run_row(run), strict=True))
+
+
 def op_rows(run: Run) -> list[list[str]]:
     return [
         [

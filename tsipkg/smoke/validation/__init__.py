@@ -1,0 +1,1 @@
+"""Running models on devices and bundles, judging each run, and reporting."""
