@@ -95,7 +95,7 @@ def test_operands_need_not_be_contiguous(blobs, width):
 
 
 @pytest.mark.parametrize("program", ["a b dot c add", "c a b dot add"], ids=["fused", "tiled"])
-@given(m=heights, n=widths, k=widths, engines=engine_counts, batch=st.sampled_from([0, 1, 2]))
+@given(m=st.integers(1, 40), n=widths, k=widths, engines=engine_counts, batch=st.integers(0, 2))
 def test_products_agree_with_the_cpu(blobs, program, m, n, k, engines, batch):
     kernels = with_program(blobs, "txe_mul_mat_tile_f32_k32.blob", program)
     opu = device(kernels, txe_count=engines, **EVERY_PRODUCT)
