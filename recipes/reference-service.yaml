@@ -10,3 +10,9 @@ steps:
 
 bundle:
   layout: service
+  service:
+    # It starts in its data folder, and serves each GGUF file that is put in models/ there.
+    command: tsirt serve --models models
+    port: 11434
+    environment:
+      OLLAMA_HOST: 127.0.0.1:${port}

@@ -15,6 +15,9 @@ steps:
     kind: cmake
     ship: [txe-selftest, tensorlite-txe]
 
+bundle:
+  runtime: true
+
 smoke:
   checks:
     kernels:
