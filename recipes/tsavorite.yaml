@@ -50,7 +50,7 @@ sdk:
   folders:
     sdk_root:
       variables: [SDK_ROOT]
-      default: /proj/rel/sw
+      default: /proj/rel/sw/tsi-sw/staging/sdk
     sdk:
       variables: [MLIR_SDK_VERSION]
       default: ${sdk_root}/sdk-r.${sdk_version}/${host_arch}
@@ -76,7 +76,10 @@ sdk:
   environment:
     MLIR_SDK_VERSION: ${sdk}
     MLIR_COMPILER_DIR: ${sdk_compiler}
+    COMPILER_INSTALL_DIR: ${sdk_compiler}
     TOOLBOX_DIR: ${toolbox}
+    TSICommon_DIR: ${toolbox}/lib/cmake/TSICommon
+    FAU_LOOKUP_TABLE_PATH: ${sdk}/ffm/txe-ffm-cpp/third-party/FAU/include/
   generator:
     folder: ggml-tsi-kernel
     run_in: ${target}-kernel
@@ -85,6 +88,9 @@ sdk:
     wheels:
       - ${sdk_compiler}/python/mlir_external_packages-*.whl
       - ${sdk}/triton/triton_tsiai-*.whl
+    environment:
+      LD_LIBRARY_PATH: &model ${sdk}/ffm/txe-ffm-wrapper/lib:${sdk}/ffm/txe-ffm-cpp/lib
+      LIBRARY_PATH: *model
     blobs: ${target}/blobs
     objects: ${target}/host
     scratch: ["${target}-kernel/build-${target}"]

@@ -56,11 +56,10 @@ def _wanted(setup: Setup, tree: Mapping[str, str]) -> str:
 
 def _found(setup: Setup, wanted: str) -> BlobSet:
     recipe, folder = setup.configuration.recipe, blobs_folder(setup.configuration)
-    objects = {}
+    objects: dict[str, str] = {}
     if recipe.blobs and recipe.blobs.kind == "sdk" and recipe.sdk and recipe.sdk.generator:
-        written = generator.written_folders(setup, recipe.sdk.generator)
-        if recipe.sdk.generator.objects:
-            objects = _listing(setup, written[1], setup.source, "*.o")
+        for written in generator.written_folders(setup, recipe.sdk.generator):
+            objects |= _listing(setup, written, setup.source, "*.o")
     return BlobSet(wanted, _listing(setup, folder, folder, "*"), objects)
 
 

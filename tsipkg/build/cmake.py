@@ -1,5 +1,7 @@
 """Configuring a CMake project for a build's toolchain."""
 
+import os
+import re
 import shlex
 from pathlib import Path
 
@@ -7,7 +9,7 @@ from tsipkg import files, process
 from tsipkg.build import file_api
 from tsipkg.build.diagnosis import first_error
 from tsipkg.build.setup import Setup, refuse_native
-from tsipkg.errors import UsageError, nearest
+from tsipkg.errors import TsipkgError, UsageError, nearest
 from tsipkg.recipe.schema.build import CMakeStep
 from tsipkg.shipped_data import render
 from tsipkg.toolchain.tools import source_of
@@ -95,7 +97,22 @@ def configure(setup: Setup, name: str, step: CMakeStep) -> file_api.Model:
             "one, turn that feature off in `options`, or point CMAKE_PREFIX_PATH at a copy "
             "built for the target.",
         )
+    _refuse_other_compilers(setup, build)
     return file_api.read_model(build)
+
+
+def _refuse_other_compilers(setup: Setup, build: Path) -> None:
+    """A project may set CMAKE_CXX_COMPILER itself, after the toolchain file had its say."""
+    ours = (setup.toolchain.cc.resolve(), setup.toolchain.cxx.resolve())
+    rules = os.fsdecode((build / "CMakeFiles" / "rules.ninja").read_bytes())
+    pattern = r'(?m)^rule (?:C|CXX)_COMPILER__.*\n(?:  .*\n)*?  command = .*?\}("[^"]+"|[^\s$]+) '
+    for name in {name.strip('"').replace("$$", "$") for name in re.findall(pattern, rules)}:
+        if Path(name).resolve() not in ours:
+            raise TsipkgError(
+                f"the project's CMake files choose their own compiler, {name}",
+                "Remove where they set CMAKE_C_COMPILER and CMAKE_CXX_COMPILER. To build with "
+                "that one, name its folder in the profile's site variable, such as ARM_GCC_DIR.",
+            )
 
 
 def check(model: file_api.Model, step: CMakeStep) -> None:

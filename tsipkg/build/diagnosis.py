@@ -23,10 +23,10 @@ def first_error(lines: Iterable[str]) -> str:
             shown = [line]
             while before and len(shown) < 4 and _LEAD_IN.search(before[-1]):
                 shown.insert(0, before.pop())
-            for following in islice(remaining, 8):
-                if _NEXT.match(following) or _ERROR.search(following):
+            for following in islice(remaining, 24 if line.startswith("CMake") else 8):
+                if _NEXT.match(following) or (_ERROR.search(following) and following[0] != " "):
                     break
-                shown.append(following)
+                shown += [following] if following else []
             return "\n".join(shown).rstrip()
         before.append(line)
     return "\n".join(before)

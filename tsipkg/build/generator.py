@@ -43,6 +43,17 @@ def python_inputs(setup: Setup, generator: Generator) -> tuple[list[Path], list[
     return requirements, [_newest_wheel(setup, pattern) for pattern in generator.wheels]
 
 
+def _with_local_includes(requirements: Path, scratch: Path) -> Path:
+    """Some SDKs include `/python/NAME`, the place that the file beside them had when packed."""
+    folder, text = requirements.parent, requirements.read_text(encoding="utf-8-sig")
+    include = rf"(?m)^\s*-r\s+(?:/{re.escape(folder.name)}/)?([^/\s]\S*)"
+    if not re.search(r"(?m)^\s*-r\s+/", text):
+        return requirements
+    text = re.sub(include, lambda match: f"-r {shlex.quote(str(folder / match[1]))}", text)
+    files.write(scratch / requirements.name, text)
+    return scratch / requirements.name
+
+
 def _environment(setup: Setup, generator: Generator) -> Path:
     requirements, wheels = python_inputs(setup, generator)
 
@@ -50,7 +61,9 @@ def _environment(setup: Setup, generator: Generator) -> Path:
         with progress.activity("install the SDK's Python packages") as work:
             process.capture([sys.executable, "-m", "venv", "--without-pip", prefix])
             pip: list[str | Path] = [sys.executable, "-m", "pip", "--python", prefix / "bin/python"]
-            listed = [word for path in requirements for word in ("-r", str(path))]
+            listed = [*generator.packages]
+            for path in requirements:
+                listed += ["-r", str(_with_local_includes(path, prefix))]
             if listed or wheels:
                 process.run_logged(
                     [*pip, "install", *listed, *wheels],
@@ -61,7 +74,9 @@ def _environment(setup: Setup, generator: Generator) -> Path:
 
     hashes = [setup.digests.of(path) for path in requirements + wheels]
     return cache.entry(
-        "environments", f"sdk-{key(hashes, sys.version, sys.base_prefix)[:12]}", make
+        "environments",
+        f"sdk-{key(hashes, generator.packages, sys.version, sys.base_prefix)[:12]}",
+        make,
     )
 
 
@@ -80,6 +95,10 @@ def run_generator(setup: Setup, generator: Generator, destination: Path) -> None
         "VIRTUAL_ENV": str(prefix),
         "PYTHONDONTWRITEBYTECODE": "1",
     }
+    for name, value in generator.environment.items():
+        # A search path that the site's compiler needs stays, behind the recipe's.
+        behind = [environment[name]] if name.endswith("PATH") and name in environment else []
+        environment[name] = ":".join([setup.expand(value), *behind])
     # An old blob or object must not pass for one that this run failed to make.
     for old in (
         path for out in written for kind in ("blob", "o") for path in out.rglob(f"*.{kind}")

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from tsipkg import files, process
-from tsipkg.build import cmake, file_api
+from tsipkg.build import cmake, file_api, schedule
 from tsipkg.build.diagnosis import first_error
 from tsipkg.build.products import Made
 from tsipkg.build.setup import Setup
@@ -55,7 +55,7 @@ def build_cmake(
         work.advance(0, 0, "configuring")
         record.unlink(missing_ok=True)
         model = cmake.configure(setup, name, step)
-        outside = {path: digests.of(path) for path in model.inputs}
+        outside = {path: digests.of(path) for path in model.inputs if path != f"{build}.cmake"}
         state = _Folder(wanted, revision, model, {}, (state.outside if state else {}) | outside)
     state.tree = dict(tree)
     files.save_state(record, state)
@@ -65,11 +65,16 @@ def build_cmake(
         if status := _STATUS.match(line):
             work.advance(int(status[1]), int(status[2]), status[3])
 
-    ninja = setup.tool("ninja")
+    ninja, order = setup.tool("ninja"), []
+    if not (build / ".ninja_deps").exists():
+        built = set(state.model.closure(step.ship))
+        order = schedule.write_order(
+            build, schedule.heaviest_objects(build, built, setup.source, tree)
+        )
     try:
         with setup.jobs.all() as jobs:
             process.run_logged(
-                [ninja, "-j", str(jobs), *step.ship],
+                [ninja, "-j", str(jobs), *order, *step.ship],
                 setup.log(name),
                 what=f"building {setup.configuration.label}",
                 cwd=build,

@@ -93,7 +93,7 @@ class Setup:
 
     @property
     def chosen_flags(self) -> list[str]:
-        return [f"-march={self.configuration.target.cpu}", *self.settings.flags]
+        return [*self.toolchain.cpu_flags, *self.settings.flags]
 
     def compile_flags(self, cwd: Path | None = None) -> list[str]:
         """For C, C++ and cgo. ccache makes paths relative to the `cwd` that a compiler runs in."""

@@ -23,6 +23,8 @@ def ccache_environment(root: Path, namespace: str) -> dict[str, str]:
         "CCACHE_MAXSIZE": f"{max(cache.limit_bytes() // 4_000_000, 1)}MB",
         "CCACHE_BASEDIR": str(root),
         "CCACHE_NOHASHDIR": "1",
+        # A miss takes its headers from the compiler's own list, with no second preprocessing.
+        "CCACHE_DEPEND": "1",
         "CCACHE_COMPILERCHECK": f"string:{namespace}",
         # Go derives the seed from its flags, which hold the checkout's path.
         "CCACHE_SLOPPINESS": "random_seed",

@@ -11,8 +11,9 @@ from pathlib import Path
 import msgspec
 
 from tsipkg import cache, files, process, progress
-from tsipkg.digests import Digests, key
-from tsipkg.errors import TsipkgError
+from tsipkg.digests import key
+from tsipkg.errors import TsipkgError, UsageError
+from tsipkg.recipe.configuration import Configuration
 from tsipkg.toolchain.environments import host_arch
 from tsipkg.toolchain.record import Toolchain
 from tsipkg.toolchain.variables import base_environment
@@ -20,6 +21,9 @@ from tsipkg.toolchain.variables import base_environment
 SECONDS = 60
 _REMEDY = "Repair that compiler, or choose another with --toolchain. `tsipkg doctor` lists them."
 _RUNTIME = ("libstdc++.so.6", "libgcc_s.so.1", "libgomp.so.1", "libatomic.so.1")
+# The levels of the x86-64 psABI, for compilers that are older than their names.
+_V2 = "-march=x86-64 -mcx16 -msahf -mpopcnt -msse4.2"
+_LEVELS = {"x86-64-v2": _V2, "x86-64-v3": f"{_V2} -mavx2 -mbmi -mbmi2 -mf16c -mfma -mlzcnt -mmovbe"}
 _SOURCES = {
     "plain.c": '#include <stdio.h>\nint main(void) { return puts("") < 0; }\n',
     "filesystem.cpp": "#include <filesystem>\n"
@@ -38,10 +42,11 @@ class _Probed(msgspec.Struct):
     """The files behind the driver, with their hashes: the result stands while they do."""
 
 
-def probed(candidate: Toolchain, digests: Digests) -> Toolchain:
+def probed(candidate: Toolchain, configuration: Configuration) -> Toolchain:
     """`candidate` with its version, identity and needs filled in; cached until it changes."""
+    digests, cpu = configuration.project.digests, configuration.target.cpu
     drivers = [digests.of(path) for path in (candidate.cc, candidate.cxx, __file__)]
-    record = cache.area("probes") / f"{key(candidate, drivers)}.json"
+    record = cache.area("probes") / f"{key(candidate, drivers, cpu)}.json"
     known = files.load_state(record, _Probed)
     if known and all(digests.of(path) == digest for path, digest in known.parts.items()):
         return known.toolchain
@@ -55,7 +60,9 @@ def probed(candidate: Toolchain, digests: Digests) -> Toolchain:
         packages = [package.sha256 for package in candidate.packages]
         # Installing rewrites the prefix inside a locked compiler, so its lock identifies it.
         identity = key(packages or [drivers[:2], list(parts.values()), candidate.flags])
-        toolchain = compiler.link_probes(msgspec.structs.replace(toolchain, identity=identity))
+        toolchain = msgspec.structs.replace(
+            compiler.link_probes(toolchain), identity=identity, cpu_flags=compiler.cpu_flags(cpu)
+        )
         work.outcome = summary(toolchain)
     files.save_state(record, _Probed(toolchain, parts))
     return toolchain
@@ -142,6 +149,14 @@ class _Compiler:
                 return flags
         self.must(doing, driver, *words, "-o", "program")
         return ()
+
+    def cpu_flags(self, cpu: str) -> tuple[str, ...]:
+        for flags in filter(None, (f"-march={cpu}", _LEVELS.get(cpu))):
+            if self.run(self.candidate.cc, *flags.split(), "-c", "plain.c").returncode == 0:
+                return tuple(flags.split())
+        raise UsageError(
+            f"{self.candidate.cc} does not know -march={cpu}", "Correct the target's `cpu`."
+        )
 
     def link_probes(self, toolchain: Toolchain) -> Toolchain:
         cc, cxx = toolchain.cc, toolchain.cxx

@@ -40,6 +40,8 @@ class Toolchain(msgspec.Struct, frozen=True, kw_only=True):
     """The site's CMake toolchain file, which ours includes."""
     flags: tuple[str, ...] = ()
     """What it needs to compile and to link, such as `--sysroot`."""
+    cpu_flags: tuple[str, ...] = ()
+    """How it is told the target's baseline CPU."""
     link_flags: tuple[str, ...] = ()
     link_libraries: tuple[str, ...] = ()
     """What it needs after the objects, such as `-lstdc++fs`."""

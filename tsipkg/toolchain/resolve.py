@@ -57,13 +57,13 @@ def resolve_toolchain(
     if toolchain is None and locked(profile):
         prefix = install(profile)
         try:
-            toolchain = probed(_locked(profile, compiler, arch), project.digests)
+            toolchain = probed(_locked(profile, compiler, arch), configuration)
         except TsipkgError:
             if not discard_if_damaged(prefix):
                 raise
-            toolchain = probed(_locked(profile, compiler, arch), project.digests)
+            toolchain = probed(_locked(profile, compiler, arch), configuration)
     if toolchain is None:
-        toolchain = probed(_system(arch), project.digests)
+        toolchain = probed(_system(arch), configuration)
         if compiler.arch:
             progress.warn(
                 f"no lock or site install of {profile.name} fits this host, so {toolchain.cxx} "
@@ -118,7 +118,7 @@ def _site(
         flags=tuple(flags),
     )
     try:
-        toolchain = probed(candidate, configuration.project.digests)
+        toolchain = probed(candidate, configuration)
     except TsipkgError as error:
         raise TsipkgError(f"{named_by}: {error.cause}", error.remedy) from error
     if any(f"{toolchain.version}.".startswith(f"{version}.") for version in compiler.accepts):

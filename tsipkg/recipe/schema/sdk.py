@@ -35,6 +35,10 @@ class Generator(Record, frozen=True, kw_only=True):
     """Requirements files for its virtual environment."""
     wheels: tuple[str, ...] = ()
     """Globs of wheels for that environment. The newest version that each matches is installed."""
+    packages: tuple[str, ...] = ()
+    """More for pip to install there, such as `torch==2.7.0`."""
+    environment: dict[Macro, str] = {}
+    """More environment variables, for the generator alone."""
     blobs: str
     """Where it leaves the blobs, within `folder`."""
     objects: str | None = None
