@@ -84,7 +84,8 @@ def _setup_script(manifest: Manifest, path: str, settings: str | None) -> str:
         blobs=[
             (blob, posixpath.join(kernel.lookup, posixpath.basename(blob)))
             for kernel in manifest.kernels
-            if kernel.lookup
+            # Simulated blobs must not take the place of those that a board can load.
+            if kernel.lookup and manifest.blob_kind == "sdk"
             for blob in kernel.blobs
         ],
     )
