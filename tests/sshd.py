@@ -36,6 +36,22 @@ class Board:
     """First on its PATH. A test may put stand-ins there."""
 
 
+def _account(folder):
+    """The name to log in with, and what goes before sshd's command so that it is not root.
+
+    Root's sshd needs a system account and folder. Rather than add them to the machine, root runs
+    it as an ordinary user of a private namespace.
+    """
+    if os.getuid():
+        return pwd.getpwuid(os.getuid()).pw_name, []
+    (folder / "passwd").write_text(f"tester:x:4242:4242::{folder}/home:/bin/sh\n")
+    script = 'mount --bind "$0" /etc/passwd && exec unshare --map-user=4242 --map-group=4242 "$@"'
+    before = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, folder / "passwd"]
+    if not shutil.which("unshare") or process.capture([*before, "true"], check=False).returncode:
+        pytest.skip("root needs user namespaces to run sshd; run the tests as another user")
+    return "tester", before
+
+
 @contextmanager
 def running_sshd(prefix, folder):
     board = Board("board", folder / "ssh_config", folder / "home", folder / "tmp", folder / "bin")
@@ -52,7 +68,7 @@ def running_sshd(prefix, folder):
     (folder / "login").write_text(
         f'cd {shlex.quote(str(board.home))} && exec {shlex.join(login)} "$SSH_ORIGINAL_COMMAND"\n'
     )
-    port = free_port(None)
+    port, (user, before) = free_port(None), _account(folder)
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\n"
         f'HostKey "{folder}/host_key"\n'
@@ -65,11 +81,11 @@ def running_sshd(prefix, folder):
     host_key = (folder / "host_key.pub").read_text()
     (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {host_key}")
     board.config.write_text(
-        f"Host *\nHostName 127.0.0.1\nPort {port}\nUser {pwd.getpwuid(os.getuid()).pw_name}\n"
+        f"Host *\nHostName 127.0.0.1\nPort {port}\nUser {user}\n"
         f'IdentityFile "{folder}/user_key"\nIdentitiesOnly yes\nIdentityAgent none\n'
         f'UserKnownHostsFile "{folder}/known_hosts"\nGlobalKnownHostsFile none\n'
     )
-    argv = [prefix / "bin/sshd", "-De", "-f", folder / "sshd_config"]
+    argv = [*before, prefix / "bin/sshd", "-De", "-f", folder / "sshd_config"]
     with (
         (folder / "sshd.log").open("wb") as log,
         process.started(argv, stdout=log, stderr=subprocess.STDOUT) as server,

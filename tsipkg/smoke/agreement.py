@@ -1,6 +1,5 @@
 """Checks that what a bundle generates agrees with tsirt on this machine."""
 
-
 from tsipkg import progress
 from tsipkg.bundle.runtime import LAUNCHER
 from tsipkg.errors import TsipkgError

@@ -3,8 +3,9 @@
 import fnmatch
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tsipkg import process
@@ -63,8 +64,12 @@ def python_for(arch: str) -> Path:
     return _python_prefix(arch) / "bin" / f"python{PYTHON}"
 
 
+def downloads(arch: str, cpu: str, runtime: bool) -> list[Callable[[], object]]:
+    """Steps that install what a target needs here. They may run side by side."""
+    return [partial(emulator, arch, cpu), *([partial(python_for, arch)] if runtime else [])]
+
+
 def precompile(runtime: Path) -> None:
     """Bytecode suits every processor, and an emulated Python takes far longer to write it."""
     if is_own_python():
-        imports = "import sys; sys.path[0] = sys.argv[1]; import tsirt.cli"
-        process.capture([sys.executable, "-I", "-S", "-c", imports, runtime], check=False)
+        process.capture([sys.executable, "-I", "-S", "-m", "compileall", runtime], check=False)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tsipkg import files
+from tsipkg import files, process
 from tsipkg.bundle.manifest import Manifest, Packaged
 from tsipkg.bundle.policy import matches
 from tsipkg.bundle.runtime import LAUNCHER, RUNTIME_FOLDER
@@ -227,7 +227,8 @@ def open_place(
         if remote:
             _unpack_there(place, remote)
         else:
-            _unpack_here(place, library_folders)
+            _unpack_here(place)
+            _provide_libraries(place, library_folders)
         with _blobs_linked(place):
             yield place
 
@@ -255,19 +256,29 @@ def _changed(archive: Path) -> TsipkgError:
     return TsipkgError(f"{archive} changed while it was unpacked", "Run the smoke test again.")
 
 
-def _unpack_here(place: Place, library_folders: Sequence[Path]) -> None:
+def _unpack_here(place: Place) -> None:
     manifest, scratch = place.manifest, Path(place.scratch)
-    unpack(place.packaged.archive, scratch / "unpacked")
-    if files.sha256(place.packaged.archive) != place.packaged.sha256:
-        raise _changed(place.packaged.archive)
+
+    def unpack_archive() -> None:
+        unpack(place.packaged.archive, scratch / "unpacked")
+        if files.sha256(place.packaged.archive) != place.packaged.sha256:
+            raise _changed(place.packaged.archive)
+        if manifest.runtime and place.where == "emulated":
+            machine.precompile(Path(place.root, RUNTIME_FOLDER))
+
+    needs = machine.downloads(manifest.arch, manifest.emulated_cpu, manifest.runtime)
+    process.concurrently(lambda step: step(), [unpack_archive, *needs])
     place.emulator = machine.emulator(manifest.arch, manifest.emulated_cpu)
     place.environment = {"LANG": "C.UTF-8", **dict(place.emulator.environment)}
     if manifest.runtime:
         python = shlex.join([*place.emulator.argv, str(machine.python_for(manifest.arch))])
         files.write(scratch / "python", f'#!/bin/sh\nexec {python} "$@"\n', 0o755)
         place.environment["TSIRT_PYTHON"] = str(scratch / "python")
-        if place.emulator.argv:
-            machine.precompile(Path(place.root, RUNTIME_FOLDER))
+
+
+def _provide_libraries(place: Place, library_folders: Sequence[Path]) -> None:
+    """Let the loader find what the target is declared to have, and nothing else of the folders."""
+    manifest, scratch = place.manifest, Path(place.scratch)
     declared = (*manifest.system_libraries, *manifest.board_libraries)
     if place.emulator.argv:
         library_folders = [*library_folders, *machine.compiler_libraries(manifest.arch, declared)]

@@ -91,13 +91,10 @@ def prefetch(configuration: Configuration, model: str | None = None) -> None:
     """Download what packaging tsirt and testing this build will need. It may run beside a build."""
     from tsipkg.bundle.wheels import unpacked_wheels
 
-    target = configuration.target
-    wanted: list[Callable[[], object]] = [
-        partial(machine.emulator, target.arch, target.emulated_cpu)
-    ]
-    if configuration.recipe.bundle.runtime:
-        wanted += [partial(unpacked_wheels, target.arch), partial(machine.python_for, target.arch)]
-        wanted.append(partial(find_model, model))
+    target, runtime = configuration.target, configuration.recipe.bundle.runtime
+    wanted = machine.downloads(target.arch, target.emulated_cpu, runtime)
+    if runtime:
+        wanted += [partial(unpacked_wheels, target.arch), partial(find_model, model)]
     process.concurrently(lambda fetch: fetch(), wanted)
 
 
