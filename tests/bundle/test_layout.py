@@ -1,6 +1,7 @@
 """What goes into an archive, where, and under which name."""
 
 import os
+import re
 import shutil
 import tarfile
 
@@ -61,14 +62,17 @@ def test_only_origin_run_paths_ship(checkout, run):
     assert run(root / "app") == "42\n"
 
 
-def test_symbols_go_to_an_archive_that_unpacks_over_the_bundle(checkout):
+def test_symbols_go_to_an_archive_that_unpacks_over_the_bundle(checkout, tool, run):
     checkout.compiled()
     packaged = checkout.package()
     root = checkout.unpacked(packaged)
     assert not read_elf(root / "libcore.so").strippable
-    assert b"libcore.so.debug\0" in (root / "libcore.so").read_bytes()
+    nm, addr2line = (next(tool("gcc13").glob(f"bin/*-gnu-{name}")) for name in ("nm", "addr2line"))
+    address = re.search(r"(?m)^(\w+) T core$", run(nm, "-D", root / "libcore.so"))[1]
+    assert "core.c" not in run(addr2line, "-e", root / "libcore.so", address)
     with tarfile.open(packaged.debug_archive) as tar:
-        assert b".debug_info" in tar.extractfile("app/.debug/libcore.so.debug").read()
+        tar.extractall(root.rename(root.with_name("app")).parent, filter="tar")
+    assert "core.c:1" in run(addr2line, "-e", root.with_name("app") / "libcore.so", address)
     checkout.recipe("bundle: {files: [vendor/bin/app]}")
     assert not checkout.package().debug_archive.exists()
 
@@ -180,6 +184,15 @@ def test_places_globs_folders_and_targets(checkout, run):
         *("share/doc/a.md", "share/doc/index.md", "share/doc/deep/b é.md", "data/x.txt"),
     }
     assert run(checkout.unpacked(packaged) / "tools/answer") == "42\n"
+
+
+def test_the_manifest_carries_the_smoke_checks_without_this_machines_folders(checkout):
+    checkout.recipe("""
+        bundle: {files: [vendor/bin/app]}
+        smoke: {checks: {a: {run: "app ${version} ${model} ${out}", matches: "^${version}$"}}}
+        """)
+    check = open_bundle(checkout.package(version="1+2").archive).manifest.smoke.checks["a"]
+    assert (check.run, check.matches) == ("app 1+2 ${model} ${out}", r"^1\+2$")
 
 
 def test_a_program_that_lost_its_mode_still_runs(checkout, run):

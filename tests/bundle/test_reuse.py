@@ -13,6 +13,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 
 from tsipkg import files, pipeline
 from tsipkg.bundle import binaries, elf
+from tsipkg.bundle.inspection import inspect_archive
 from tsipkg.bundle.stage import made_files
 from tsipkg.recipe.configuration import select
 from tsipkg.recipe.project import open_project
@@ -172,3 +173,21 @@ def test_the_sbom_is_valid_and_tells_what_is_inside(checkout, cc):
     assert parts["libstdcxx"]["purl"].startswith("pkg:conda/libstdcxx@")
     needs = {each["ref"]: each["dependsOn"] for each in sbom["dependencies"]}
     assert parts["libstdcxx"]["bom-ref"] in needs[sbom["metadata"]["component"]["bom-ref"]]
+
+
+@pytest.mark.full
+def test_the_real_ollama_packs_as_a_prebuilt_file_with_its_go_modules(checkout, tool, run):
+    prefix = tool("ollama")
+    checkout.recipe(f"""
+        bundle:
+          layout: service
+          files: ["{prefix}/bin/ollama", {{from: "{prefix}/lib/ollama", to: lib/}}]
+        """)
+    packaged = checkout.package()
+    assert not inspect_archive(packaged.archive).findings
+    go = [tool("go") / "bin/go", "version", "-m", checkout.unpacked(packaged) / "bin/ollama"]
+    listed = {tuple(line.split()[1:3]) for line in run(*go).splitlines() if "\tdep\t" in line}
+    text = packaged.sbom_file.read_text()
+    modules = [c for c in json.loads(text)["components"] if "pkg:golang" in c.get("purl", "")]
+    assert {(module["name"], module["version"]) for module in modules} == listed != set()
+    assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None

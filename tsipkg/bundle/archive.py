@@ -99,6 +99,10 @@ def _header(member: _Member) -> bytes:
     return info.tobuf(tarfile.GNU_FORMAT, "utf-8")
 
 
+def changed_meanwhile(path: Path) -> TsipkgError:
+    return TsipkgError(f"{path} changed while it was being packed", "Run the command again.")
+
+
 def _read(member: _Member, content: Content) -> Iterator[bytes]:
     if isinstance(content, bytes):
         yield content
@@ -110,7 +114,7 @@ def _read(member: _Member, content: Content) -> Iterator[bytes]:
             digest.update(block)
             yield block
     if digest.hexdigest() != member.sha256:
-        raise TsipkgError(f"{content} changed while it was being packed", "Run the command again.")
+        raise changed_meanwhile(content)
 
 
 def _blocks(piece: list[_Member], content: Callable[[str], Content]) -> Iterator[bytes]:

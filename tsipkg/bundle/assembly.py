@@ -64,7 +64,8 @@ def assemble(
     _add_generated(plan, manifest, memory)
     entries = {path: _entry(item, digests) for path, item in sorted(plan.items.items())}
     manifest = msgspec.structs.replace(manifest, files=entries)
-    findings = audit(_subject(plan, manifest), Platform.of(manifest))
+    subject = _subject(plan, manifest)
+    findings = audit(subject, Platform.of(manifest))
     if findings := findings + _leaks(plan, built, entries, memory):
         raise _refusal(archive, findings)
 
@@ -84,7 +85,7 @@ def assemble(
         )
         packaged, outputs = Packaged(archive, sha256, manifest), {archive.name: sha256}
         runtime_libraries = [p for p, item in plan.items.items() if item.origin == "toolchain"]
-        sbom = encode_sbom(packaged, runtime_libraries)
+        sbom = encode_sbom(packaged, runtime_libraries, subject.elves.values())
         for path, content in ((packaged.manifest_file, described), (packaged.sbom_file, sbom)):
             files.write(path, content)
             outputs[path.name] = hashlib.sha256(content).hexdigest()

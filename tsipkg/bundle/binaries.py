@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tsipkg import cache, files, process
+from tsipkg.bundle.archive import changed_meanwhile
 from tsipkg.bundle.elf import Elf
 from tsipkg.bundle.staging import Item
 from tsipkg.digests import Digests, key
@@ -53,7 +54,8 @@ def repair_all(
     tools = [digests.of(tool) for tool in (objcopy, patchelf, Path(__file__)) if tool]
 
     def one(repair: Repair) -> Repaired:
-        name = key(digests.of(repair.source), replace(repair, source=Path()), tools)
+        digest = digests.of(repair.source)
+        name = key(digest, replace(repair, source=Path()), tools)
         symbols = f"{repair.name}.debug"
 
         def make(folder: Path) -> None:
@@ -69,6 +71,8 @@ def repair_all(
             if patchelf and repair.run_path is not None:
                 copy.chmod(0o644)
                 process.capture([patchelf, "--set-rpath", ":".join(repair.run_path), copy])
+            if digests.of(repair.source) != digest:
+                raise changed_meanwhile(repair.source)
             files.save_state(folder / "sums", _sums(folder, symbols, digests))
 
         folder = cache.entry("objects", name, make)

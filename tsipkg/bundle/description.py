@@ -111,7 +111,14 @@ def _filled(value: Any, variables: Mapping[str, str]) -> Any:
     if isinstance(value, str):
         return re.sub(r"(?<!\$)\$\{(\w+)\}", lambda m: variables.get(m[1], m[0]), value)
     if isinstance(value, dict):
-        return {name: _filled(item, variables) for name, item in value.items()}
+        # In a regular expression, the + of a version is still text.
+        escaped = {name: re.escape(text) for name, text in variables.items()}
+        return {
+            name: _filled(
+                item, escaped if name == "matches" and isinstance(item, str) else variables
+            )
+            for name, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return [_filled(item, variables) for item in value]
     return value

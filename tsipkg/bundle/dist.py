@@ -18,8 +18,16 @@ from tsipkg.errors import UsageError
 from tsipkg.recipe.project import Project
 
 CHECKSUMS = "SHA256SUMS"
-# What this stage, the installer's writer, the smoke test and signing put beside an archive.
-SIDECARS = (MANIFEST_SUFFIX, SBOM_SUFFIX, DEBUG_SUFFIX, ".sha256", ".smoke.json", ".sig")
+# What this stage, the installer's writer, the smoke test and `publish` put beside an archive.
+SIDECARS = (
+    MANIFEST_SUFFIX,
+    SBOM_SUFFIX,
+    DEBUG_SUFFIX,
+    ".sha256",
+    ".smoke.json",
+    ".waiver.json",
+    ".sig",
+)
 
 
 def record_checksums(project: Project, sums: Mapping[str, str]) -> None:

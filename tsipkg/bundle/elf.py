@@ -1,6 +1,7 @@
 """What the dynamic loader would learn from an ELF file. Nothing here changes or runs one."""
 
 import itertools
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,8 @@ class Elf(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Those that it defines."""
     calls_dlopen: bool = False
     strippable: bool = False
+    go_modules: tuple[tuple[str, str], ...] = ()
+    """The path and version of each module that Go linked in."""
 
 
 class Symbol(NamedTuple):
@@ -147,6 +150,15 @@ def _machine(elf: Any) -> str:
     return name if usual else f"{name} ({elf.elfclass}-bit, {'LE' if elf.little_endian else 'BE'})"
 
 
+def _go_modules(section: Any) -> tuple[tuple[str, str], ...]:
+    """The section holds the lines that `go version -m` prints; `=>` replaces the line before."""
+    if section is None:
+        return ()
+    section.stream.seek(section["sh_offset"])
+    text = section.stream.read(min(section["sh_size"], 1 << 20)).decode("ascii", "replace")
+    return tuple(re.findall(r"(?m)^(?:dep|=>)\t(\S+)\t(v\S+)\t.*$(?!\n=>)", text))
+
+
 def read_elf(path: Path) -> Elf | None:
     """None if the file is not ELF."""
     with path.open("rb") as file:
@@ -161,6 +173,7 @@ def read_elf(path: Path) -> Elf | None:
             soname = "".join(image.texts("DT_SONAME")[:1])
             run_path = image.texts("DT_RUNPATH") or image.texts("DT_RPATH")
             static_pie = bool(image.value.get("DT_FLAGS_1", 0) & 0x08000000)
+            sections = {section.name: section for section in elf.iter_sections()}
             return Elf(
                 machine=_machine(elf),
                 program=elf["e_type"] == "ET_EXEC" or static_pie or bool(loader and not soname),
@@ -172,7 +185,8 @@ def read_elf(path: Path) -> Elf | None:
                 needs=tuple(n for n in itertools.islice(image.needs(), MAX_VERSIONS) if n.version),
                 versions=tuple(itertools.islice(image.versions(), MAX_VERSIONS)),
                 calls_dlopen=b"dlopen\0" in image.strings,
-                strippable=any(s.name in (".symtab", ".debug_info") for s in elf.iter_sections()),
+                strippable=".symtab" in sections or ".debug_info" in sections,
+                go_modules=_go_modules(sections.get(".go.buildinfo")),
             )
     except _Damaged as damage:
         return Elf(damage=str(damage))

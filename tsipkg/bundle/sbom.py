@@ -1,7 +1,7 @@
 """A CycloneDX 1.6 bill of materials, made from the manifest.
 
-It is written as plain JSON, since importing CycloneDX's library would add a quarter to the time
-that packing an edit takes. The tests hold it to that library's schema.
+It is written as plain JSON, so that packing an edit need not import CycloneDX's library and build
+an object for each file. The tests hold it to that library's schema.
 """
 
 import posixpath
@@ -14,6 +14,7 @@ from urllib.parse import quote
 import msgspec
 
 import tsipkg
+from tsipkg.bundle.elf import Elf
 from tsipkg.bundle.manifest import Manifest, Packaged
 from tsipkg.toolchain.record import Package
 
@@ -69,6 +70,12 @@ def _wheels(manifest: Manifest) -> Iterator[Node]:
         yield _component("application", "tsirt", tsipkg.__version__)
 
 
+def _go_modules(elves: Iterable[Elf]) -> Iterator[Node]:
+    for path, version in sorted({module for elf in elves for module in elf.go_modules}):
+        purl = f"pkg:golang/{quote(path)}@{quote(version)}"
+        yield _component("library", path, version, purl=purl) | {"bom-ref": purl}
+
+
 def _pedigree(manifest: Manifest) -> Node:
     source, pedigree = manifest.source, {}
     if source.base:
@@ -81,7 +88,9 @@ def _pedigree(manifest: Manifest) -> Node:
     return pedigree
 
 
-def encode_sbom(packaged: Packaged, compiler_libraries: Iterable[str]) -> bytes:
+def encode_sbom(
+    packaged: Packaged, compiler_libraries: Iterable[str], elves: Iterable[Elf]
+) -> bytes:
     """`compiler_libraries` are the paths of the files that came from the toolchain."""
     manifest, toolchain = packaged.manifest, packaged.manifest.toolchain
     release = _component(
@@ -105,6 +114,7 @@ def encode_sbom(packaged: Packaged, compiler_libraries: Iterable[str]) -> bytes:
         ),
     ) | {"bom-ref": "release"}
     parts = [*_compiler_libraries(manifest, compiler_libraries), *_wheels(manifest)]
+    parts += _go_modules(elves)
     parts += [
         _component("file", path, hashes=_hashes(entry.sha256))
         for path, entry in manifest.files.items()

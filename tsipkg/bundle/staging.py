@@ -51,6 +51,7 @@ class Plan:
     reader: ElfReader
     items: dict[str, Item] = field(default_factory=dict)
     settings: list[str] = field(default_factory=list)
+    links: dict[str, Entry] = field(default_factory=dict)
     folders: set[str] = field(default_factory=lambda: {""})
     folders_with: dict[str, set[str]] = field(default_factory=dict)
     """For each file name, the folders that have it."""
@@ -68,6 +69,8 @@ class Plan:
                 "Give one of them another place with `to`; a folder there ends in /.",
             )
         there = self.items.setdefault(path, item)
+        if there.link:
+            self.links[path] = Entry(link=there.link)
         if there is not item and self._identity(there) != self._identity(item):
             raise UsageError(
                 f"two files would both be {path} in the bundle: {there} and {item}",
@@ -99,10 +102,7 @@ class Plan:
 
     def real(self, path: str) -> str | None:
         """The path of the file that `path` leads to, if it leads to one."""
-        if path in self.items and not self.items[path].link:
-            return path
-        links = {name: Entry(link=item.link) for name, item in self.items.items() if item.link}
-        end = follow(links, path)
+        end = follow(self.links, path)
         return end if end in self.items else None
 
     @property
@@ -141,6 +141,7 @@ def declared_files(built: Built, reader: ElfReader) -> Plan:
     for name, source in {source.name: source for source in found}.items():
         path = posixpath.join(plan.bin, name)
         stated_too = plan.items.pop(path, None)
+        plan.links.pop(path, None)
         if stated_too and isinstance(stated_too.content, Path):
             source = stated_too.content
         plan.add(path, Item("prebuilt", _plain_lines(source)))
@@ -182,7 +183,7 @@ def _sources(stated: Path, variables: Mapping[str, str]) -> list[Path]:
 def _walk(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.is_dir() and not path.is_symlink():
-            yield from _walk(path) if path.name != ".git" else ()
+            yield from _walk(path) if path.name not in (".git", ".tsipkg") else ()
         else:
             yield path
 
