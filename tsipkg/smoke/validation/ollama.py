@@ -36,9 +36,7 @@ def ask_running(url: str, model: Served, request: Request) -> tuple[Attempt, str
     return replace(attempt, logged=False), said
 
 
-def ask_shipped(
-    place: Place, program: str, environment: Mapping[str, str], model: Served, request: Request
-) -> tuple[Attempt, str]:
+def ask_shipped(place: Place, program: str, model: Served, request: Request) -> tuple[Attempt, str]:
     """The attempt and its log. Each run has a server to itself, so the whole log is its own."""
     port = place.free_port()
     settings = {
@@ -46,7 +44,7 @@ def ask_shipped(
         "OLLAMA_NO_CLOUD": "1",
         # Otherwise each start would delete stray files of a store that may not be ours.
         "OLLAMA_NOPRUNE": "1",
-        **environment,
+        **place.environment,
         "OLLAMA_HOST": f"127.0.0.1:{port}",
     }
     with place.serve(

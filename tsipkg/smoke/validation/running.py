@@ -3,8 +3,8 @@
 import functools
 import posixpath
 import shlex
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +23,8 @@ from tsipkg.smoke.validation.attempts import Attempt, Stored, recall, store
 from tsipkg.smoke.validation.foreign import is_foreign
 from tsipkg.smoke.validation.matrix import Matrix
 from tsipkg.smoke.validation.plan import OLLAMA, Case, Subject
+
+_SEARCH_PATH = "LD_LIBRARY_PATH"
 
 
 def request_for(case: Case, matrix: Matrix) -> Request:
@@ -75,10 +77,7 @@ class Runner:
 
             @functools.cache
             def place() -> Place:
-                assert subject.packaged
-                return stack.enter_context(
-                    open_place(subject.packaged, subject.host, subject.libraries)
-                )
+                return stack.enter_context(_opened(subject))
 
             last_use = {case.model.file: case for case in cases}
             lost: TsipkgError | None = None
@@ -139,12 +138,11 @@ class Runner:
             model = ollama.Served(case.served_name, {p.name: self.digests.of(p) for p in parts})
             if subject.url:
                 return *ollama.ask_running(subject.url, model, request), None
-            environment = _environment(subject, place())
-            return *ollama.ask_shipped(place(), subject.program, environment, model, request), None
+            return *ollama.ask_shipped(place(), subject.program, model, request), None
         if case.board_file:
             # The place then takes the model for copied already.
             place()._copies[request.model] = case.board_file
-        made = generate(place(), subject.program, request, _environment(subject, place()))
+        made = generate(place(), subject.program, request)
         attempt = Attempt(
             text=without_alignment_warnings(made.text),
             seconds=round(made.outcome.seconds, 3),
@@ -170,15 +168,19 @@ def _drop_copy(place: Place, case: Case) -> None:
         place.remote.run(["rm", "-rf", posixpath.dirname(copy)])
 
 
-def _environment(subject: Subject, place: Place) -> dict[str, str]:
-    if not is_foreign(place.manifest):
-        return subject.environment
-    # Its own `ggml.sh` would do this, but would also repoint the links of the board's install.
-    folders = [posixpath.normpath(f"{place.root}/{f}") for f in place.manifest.library_folders]
-    folders += (
-        given.get("LD_LIBRARY_PATH", "") for given in (subject.environment, place.environment)
-    )
-    return subject.environment | {"LD_LIBRARY_PATH": ":".join(filter(None, folders))}
+@contextmanager
+def _opened(subject: Subject) -> Iterator[Place]:
+    assert subject.packaged
+    with open_place(subject.packaged, subject.host, subject.libraries) as place:
+        folders = [given.get(_SEARCH_PATH) for given in (subject.environment, place.environment)]
+        if is_foreign(place.manifest):
+            # Its own `ggml.sh` would set this, but would also repoint the board's installed blobs.
+            own = place.manifest.library_folders
+            folders[:0] = (posixpath.normpath(f"{place.root}/{folder}") for folder in own)
+        place.environment |= subject.environment
+        if any(folders):
+            place.environment[_SEARCH_PATH] = ":".join(filter(None, folders))
+        yield place
 
 
 def _framed(case: Case, attempt: Attempt, log: str) -> str:
