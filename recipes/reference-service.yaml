@@ -16,3 +16,12 @@ bundle:
     port: 11434
     environment:
       OLLAMA_HOST: 127.0.0.1:${port}
+
+smoke:
+  checks:
+    cgo:
+      run: txe-info
+      expect: "txe_add: [11 22 33 44]"
+  service:
+    arguments: [--model, "smoke=${model}"]
+    api: ollama

@@ -8,6 +8,7 @@ import re
 import shlex
 import signal
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from tsipkg import progress
 from tsipkg.bundle.contents import follow
@@ -18,7 +19,7 @@ from tsipkg.errors import TsipkgError
 from tsipkg.recipe.configuration import expand
 from tsipkg.recipe.schema.smoke import Check
 from tsipkg.smoke.logs import ALIGNMENT_WARNING
-from tsipkg.smoke.outcome import LOADER_FAILED, NOT_STARTED, Outcome, printable
+from tsipkg.smoke.outcome import NOT_STARTED, Outcome, printable
 from tsipkg.smoke.places import Place
 
 START_SECONDS = 5
@@ -103,7 +104,7 @@ def start_check(place: Place, program: str) -> str:
         )
         command = f"`{shlex.join([posixpath.basename(program), *arguments])}`"
         unsound = outcome.status in NOT_STARTED or outcome.signal == signal.SIGILL
-        if unsound or outcome.stopped == "output":
+        if unsound or _is_spinning(outcome):
             raise TsipkgError(
                 f"{command} {outcome.ending}{outcome.excerpt()}", _remedy(outcome, place.manifest)
             )
@@ -118,6 +119,13 @@ def start_check(place: Place, program: str) -> str:
         raise TsipkgError(f"{command} {outcome.ending}{outcome.excerpt()}", remedy)
     progress.warn(f"{program} starts, but {command} {outcome.ending}. {remedy}")
     return f"it starts, but {command} {outcome.ending}"
+
+
+def _is_spinning(outcome: Outcome) -> bool:
+    """A server that has started waits quietly. This went on printing, or repeated itself."""
+    words = outcome.stdout.split()
+    repeats = outcome.stopped == "time" and len(words) > 8 * len(set(words))
+    return repeats or outcome.stopped == "output"
 
 
 def unloaded_libraries(place: Place) -> list[str]:
@@ -137,11 +145,12 @@ def preload_check(place: Place, library: str) -> str:
     beside = posixpath.relpath(f"{place.root}/{library}", f"{place.scratch}/run/work")
     failures = []
     for program in must_start(place.manifest):
-        outcome = place.run([program, "--help"], {"LD_PRELOAD": beside}, START_SECONDS)
-        if library in outcome.loaded and outcome.status != LOADER_FAILED and not outcome.signal:
-            return f"no check has a program open it, so it was preloaded into {program}"
-        if library in outcome.loaded or outcome.status == LOADER_FAILED:
+        run = partial(place.run, [program, "--help"], seconds=START_SECONDS)
+        outcome = run({"LD_PRELOAD": beside})
+        if outcome.status and outcome.status != run().status:
             failures.append(f"with it preloaded, {program} {outcome.ending}{outcome.excerpt()}")
+        elif library in outcome.loaded:
+            return f"no check has a program open it, so it was preloaded into {program}"
     if failures:
         raise TsipkgError(failures[0], "Add a check in which its own program loads it.")
     progress.warn(f"{library} is shipped, but no check loads it")

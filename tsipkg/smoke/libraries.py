@@ -67,8 +67,10 @@ def _shipped(path: str, root: str, manifest: Manifest) -> str | None:
     return found if found in manifest.files else None
 
 
-def read_trace(trace: str, root: str, manifest: Manifest) -> tuple[frozenset[str], tuple[str, ...]]:
-    """The shipped libraries that were loaded, and what was wrong.
+def read_trace(
+    trace: str, root: str, cwd: str, manifest: Manifest
+) -> tuple[frozenset[str], tuple[str, ...]]:
+    """The shipped libraries that were loaded by a run in `cwd`, and what was wrong.
 
     What a system library or an interpreter loads for itself is the machine's own business.
     """
@@ -78,8 +80,11 @@ def read_trace(trace: str, root: str, manifest: Manifest) -> tuple[frozenset[str
     loaded, faults = set(), []
     for requests in _requests(trace):
         for request in requests:
-            by = _shipped(request.by, root, manifest) or programs.get(request.by)
-            shipped = _shipped(request.path, root, manifest)
+            by = _shipped(posixpath.join(cwd, request.by), root, manifest) or programs.get(
+                request.by
+            )
+            path = posixpath.normpath(posixpath.join(cwd, request.path))
+            shipped = _shipped(path, root, manifest)
             name = posixpath.basename(request.name)
             wheel = by and matches(by, policy().wheel_files)
             allowed = (*declared, *(policy().wheel_libraries if wheel else ()))
@@ -93,9 +98,9 @@ def read_trace(trace: str, root: str, manifest: Manifest) -> tuple[frozenset[str
                 if request.needed and by not in manifest.programs:
                     loaded.discard(by)
                     faults.append(f"could not load {by}: it needs {name}, which was not found")
-            elif not request.path.startswith(f"{root}/") and not matches(name, allowed):
+            elif not path.startswith(f"{root}/") and not matches(name, allowed):
                 faults.append(
-                    f"loaded {request.path} for {by}, though {name} is neither in the bundle "
+                    f"loaded {path} for {by}, though {name} is neither in the bundle "
                     "nor among the target's system_libraries"
                 )
     return frozenset(loaded), tuple(dict.fromkeys(faults))

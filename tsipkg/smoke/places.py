@@ -188,7 +188,7 @@ class Place:
             if self.remote:
                 raise self.remote.unreachable(outcome.stderr)
             raise TsipkgError(f"the shell that ran {argv[0]} was stopped{outcome.excerpt()}")
-        loaded, faults = read_trace(trace, self.root, self.manifest)
+        loaded, faults = read_trace(trace, self.root, f"{folder}/work", self.manifest)
         program = self.shipped(argv[0])
         outcome = replace(outcome, program=program, loaded=loaded, library_faults=faults)
         if faults:
