@@ -1,0 +1,1 @@
+"""Checkouts, patches and the upstream sync."""

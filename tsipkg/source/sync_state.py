@@ -1,0 +1,84 @@
+"""The record of a sync under way, and the work trees that syncs leave."""
+
+from pathlib import Path
+
+import msgspec
+
+from tsipkg import files
+from tsipkg.errors import TsipkgError
+from tsipkg.source import vendored
+from tsipkg.source.fork import Fork
+from tsipkg.source.git import OWN_FOLDERS, top_folder, users_git
+
+FORMAT = 1
+
+
+class SyncState(msgspec.Struct, frozen=True, kw_only=True):
+    """Enough to replay the sync from its start, which is how every run goes on with it."""
+
+    format: int = FORMAT
+    recipe: str | None
+    start: str
+    """The fork's commit when the sync began."""
+    base: str
+    target: str
+    branch: str
+    worktree: Path
+    resolved: dict[int, str] = {}
+    """For each patch that was in conflict, the tree that the user made of it."""
+    waiting: int | None = None
+    """The patch whose conflicts are in the work tree now."""
+    committed: bool = False
+
+
+def state_file(root: Path) -> Path:
+    return root / ".tsipkg" / "sync.json"
+
+
+def find_root(start: Path) -> Path | None:
+    """The fork with a sync under way at or above `start`, which may lie in its work tree."""
+    return next((each for each in (start, *start.parents) if state_file(each).exists()), None)
+
+
+def load(root: Path) -> SyncState:
+    state = files.load_state(state_file(root), SyncState)
+    if state is None or state.format > FORMAT:
+        raise TsipkgError(
+            "the record of this sync is damaged, or from a newer tsipkg",
+            "Upgrade tsipkg; or delete it, and the sync's branch and work tree, to start again.",
+            file=state_file(root),
+        )
+    return state
+
+
+def save(root: Path, state: SyncState, **changes: object) -> SyncState:
+    state = msgspec.structs.replace(state, **changes)
+    files.save_state(state_file(root), state)
+    return state
+
+
+def remove_worktree(root: Path, worktree: Path) -> None:
+    """Delete it and git's note of it, however little of either there is."""
+    git = users_git(root)
+    files.remove(worktree)
+    git.run("worktree", "remove", "--force", "--force", worktree, check=False)
+
+
+def clean(fork: Fork) -> list[Path]:
+    """Remove the work trees of finished syncs; their branches stay. Returns what is kept."""
+    folder, top = fork.work / "sync", top_folder(fork.root)
+    if state_file(fork.root).exists():
+        return [state_file(fork.root), folder]
+    for worktree in sorted(folder.glob("*/")):
+        if not top or not (worktree / ".git").exists():
+            continue
+        there = fork.moved(top, worktree)
+        own = tuple(f"{there.root}/{name}" for name in OWN_FOLDERS)
+        changed = [f"{worktree}/{name}" for name in users_git(worktree).uncommitted()]
+        if fork.source.upstream:
+            own += (f"{there.folder}/",)
+            if there.folder.exists() and not vendored.is_disposable(there.folder):
+                continue
+        if all(name.startswith(own) for name in changed):
+            remove_worktree(fork.root, worktree)
+    return [folder] if any(folder.glob("*")) else []
