@@ -16,7 +16,7 @@ from tsipkg.smoke.stage import smoke
 
 
 def main(body):
-    includes = "".join(f"#include <{name}.h>\n" for name in ("stdio", "stdlib", "unistd"))
+    includes = "".join(f"#include <{name}.h>\n" for name in ("dlfcn", "stdio", "stdlib", "unistd"))
     return f"{includes}int main(int argc, char **argv) {{ {body} }}"
 
 
@@ -100,6 +100,7 @@ def test_any_program_that_starts_passes_undeclared(compiled, tmp_path, monkeypat
     ("body", "cause"),
     [
         ("abort();", "killed by signal 6"),
+        ('return !dlopen("libbackend.so", RTLD_NOW);', "having looked for libbackend.so"),
         ("if (argc > 1) __builtin_trap();", "instruction that the CPU lacks"),
         ('for (;;) puts("> ");', "output cap"),
         ('for (;;) puts("> "), fflush(stdout), usleep(10000);', "time cap"),

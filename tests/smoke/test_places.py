@@ -154,7 +154,7 @@ def test_the_sdk_gives_only_its_declared_libraries(opened, site, compiled, tmp_p
         (tmp_path / "sdk" / name).write_bytes(
             compiled(PLUGIN, "-shared", arch=site.arch).read_bytes()
         )
-    with opened(folders=[tmp_path / "sdk"], board_libraries=("libboard.so",)) as place:
+    with opened(folders=(tmp_path / "sdk",), board_libraries=("libboard.so",)) as place:
         board, other = (place.run(["probe", "open", f"lib{n}.so"]) for n in ("board", "other"))
     assert (board.status, board.stdout == "opened\n") == (0, site.where != "hardware")
     assert other.stdout != "opened\n"
@@ -164,6 +164,15 @@ def test_the_emulated_cpu_is_the_baseline(compiled, tmp_path):
     packaged = pack(tmp_path, {"probe": compiled(PROBE, arch="aarch64")}, arch="aarch64")
     with open_place(packaged) as place:
         assert "instruction that the CPU lacks" in place.run(["probe", "newer"]).ending
+
+
+@pytest.mark.full
+def test_under_qemu_a_declared_compiler_library_is_supplied(compiled, tmp_path):
+    content = {"probe": compiled(PROBE, arch="aarch64")}
+    packaged = pack(tmp_path, content, arch="aarch64", system_libraries=(*GLIBC, "libgomp.so.*"))
+    with open_place(packaged) as place:
+        outcome = place.run(["probe", "open", "libgomp.so.1"])
+    assert (outcome.status, outcome.stdout) == (0, "opened\n")
 
 
 def test_other_bytes_than_the_digest_names_are_refused(site, compiled, tmp_path):

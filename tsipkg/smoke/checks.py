@@ -19,6 +19,7 @@ from tsipkg.errors import TsipkgError
 from tsipkg.recipe.configuration import expand
 from tsipkg.recipe.schema.smoke import Check
 from tsipkg.smoke.logs import ALIGNMENT_WARNING
+from tsipkg.smoke.machine import SYSROOT_VARIABLE
 from tsipkg.smoke.outcome import NOT_STARTED, Outcome, printable
 from tsipkg.smoke.places import Place
 
@@ -81,6 +82,8 @@ def _is_loaded(path: str, loaded: Collection[str], manifest: Manifest) -> bool:
 def _remedy(outcome: Outcome, manifest: Manifest) -> str:
     if outcome.signal == signal.SIGILL:
         return f"The target's CPU is {manifest.cpu}. Build for no more, and test on no less."
+    if "version `GLIBC_" in outcome.stderr:
+        return f"Its glibc is too old. Under qemu, set {SYSROOT_VARIABLE} to the target's root."
     if any(name in outcome.stderr + outcome.ending for name in manifest.board_libraries):
         return "That is a library of the SDK. Give its folder with --libraries, or use --host."
     if outcome.library_faults or "shared libraries" in outcome.stderr:
@@ -115,6 +118,13 @@ def start_check(place: Place, program: str) -> str:
             break
     remedy = "Say how to run it, under `smoke.checks`."
     command, outcome = min(refusals, key=lambda refusal: bool(refusal[1].signal))
+    if wanted := [
+        name for _, refusal in refusals if not refusal.stopped for name in refusal.not_found
+    ]:
+        raise TsipkgError(
+            f"{command} {outcome.ending}, having looked for {wanted[-1]}{outcome.excerpt()}",
+            "Ship that library, or say how to run the program under `smoke.checks`.",
+        )
     if outcome.signal:
         raise TsipkgError(f"{command} {outcome.ending}{outcome.excerpt()}", remedy)
     progress.warn(f"{program} starts, but {command} {outcome.ending}. {remedy}")

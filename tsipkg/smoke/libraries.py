@@ -22,6 +22,15 @@ _MAPPED = re.compile(r"file=(.+) \[\d+\];  generating link map")
 _ERROR = re.compile(r"(.+?): error: (.+) \(fatal\)")
 
 
+@dataclass(frozen=True)
+class Libraries:
+    """As the fields of an `Outcome` describe them."""
+
+    loaded: frozenset[str]
+    faults: tuple[str, ...]
+    not_found: tuple[str, ...]
+
+
 @dataclass
 class _Request:
     name: str
@@ -67,9 +76,7 @@ def _shipped(path: str, root: str, manifest: Manifest) -> str | None:
     return found if found in manifest.files else None
 
 
-def read_trace(
-    trace: str, root: str, cwd: str, manifest: Manifest
-) -> tuple[frozenset[str], tuple[str, ...]]:
+def read_trace(trace: str, root: str, cwd: str, manifest: Manifest) -> Libraries:
     """The shipped libraries that were loaded by a run in `cwd`, and what was wrong.
 
     What a system library or an interpreter loads for itself is the machine's own business.
@@ -77,7 +84,7 @@ def read_trace(
     declared = (*manifest.system_libraries, *manifest.board_libraries)
     # A program that was found through PATH is traced under its bare name.
     programs = {posixpath.basename(path): path for path in manifest.programs}
-    loaded, faults = set(), []
+    loaded, faults, not_found = set(), [], []
     for requests in _requests(trace):
         for request in requests:
             by = _shipped(posixpath.join(cwd, request.by), root, manifest) or programs.get(
@@ -95,7 +102,9 @@ def read_trace(
             elif not by:
                 continue
             elif not request.mapped:
-                if request.needed and by not in manifest.programs:
+                if not request.needed:
+                    not_found.append(name)
+                elif by not in manifest.programs:
                     loaded.discard(by)
                     faults.append(f"could not load {by}: it needs {name}, which was not found")
             elif not path.startswith(f"{root}/") and not matches(name, allowed):
@@ -103,4 +112,4 @@ def read_trace(
                     f"loaded {path} for {by}, though {name} is neither in the bundle "
                     "nor among the target's system_libraries"
                 )
-    return frozenset(loaded), tuple(dict.fromkeys(faults))
+    return Libraries(frozenset(loaded), tuple(dict.fromkeys(faults)), tuple(not_found))

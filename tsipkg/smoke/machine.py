@@ -7,16 +7,44 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from tsipkg import process
 from tsipkg.bundle.wheels import PYTHON
 from tsipkg.errors import TsipkgError
+from tsipkg.recipe.configuration import Configuration
 from tsipkg.toolchain.environments import conda_platform, host_arch, install
 from tsipkg.toolchain.profiles import load_profile
 from tsipkg.toolchain.tools import program
 
 SYSROOT_VARIABLE = "TSIPKG_SYSROOT"
 _COMPILER_LIBRARIES = ("libstdc++.so.6", "libgcc_s.so.1", "libgomp.so.1", "libatomic.so.1")
+
+
+class Site(NamedTuple):
+    """What the builder has of the target, for a test off the board."""
+
+    library_folders: tuple[Path, ...] = ()
+    """Where to find libraries that the manifest leaves to the board, such as the SDK's."""
+    sysroot: Path | None = None
+    """The root with the glibc to emulate on. Default: 2.28, which comes with the locked qemu."""
+
+
+def site_for(configuration: Configuration, toolchain: str | None = None) -> Site:
+    """The SDK and toolchain that this build uses."""
+    from tsipkg.toolchain.resolve import resolve_toolchain
+    from tsipkg.toolchain.sdk import find_sdk
+
+    sdk, arch = find_sdk(configuration), configuration.target.arch
+    folders = sdk.library_folders if sdk else ()
+    if arch == host_arch():
+        return Site(folders)
+    compiler = resolve_toolchain(configuration, toolchain, sdk)
+    return Site((*folders, *compiler.runtime_folders), compiler.sysroot or _system_root(arch))
+
+
+def _system_root(arch: str) -> Path:
+    return Path(f"/usr/{arch}-linux-gnu")
 
 
 @dataclass(frozen=True)
@@ -27,12 +55,13 @@ class Emulator:
     """The same settings again, for the programs that it starts."""
 
 
-def emulator(arch: str, cpu: str) -> Emulator:
+def emulator(arch: str, cpu: str, preferred: Path | None = None) -> Emulator:
     if arch == host_arch():
         return Emulator()
     qemu = program(f"qemu-{arch}")
     chosen = os.environ.get(SYSROOT_VARIABLE)
-    usual = [qemu.parents[1] / f"{arch}-conda-linux-gnu/sysroot", Path(f"/usr/{arch}-linux-gnu")]
+    locked = qemu.parents[1] / f"{arch}-conda-linux-gnu/sysroot"
+    usual = filter(None, (preferred, locked, _system_root(arch)))
     for sysroot in [Path(chosen).absolute()] if chosen else usual:
         if any(sysroot.glob("lib*/ld-linux-*")):
             settings = {"QEMU_CPU": cpu, "QEMU_LD_PREFIX": str(sysroot), "QEMU_EXECVE": str(qemu)}
@@ -64,9 +93,10 @@ def python_for(arch: str) -> Path:
     return _python_prefix(arch) / "bin" / f"python{PYTHON}"
 
 
-def downloads(arch: str, cpu: str, runtime: bool) -> list[Callable[[], object]]:
+def downloads(arch: str, runtime: bool) -> list[Callable[[], object]]:
     """Steps that install what a target needs here. They may run side by side."""
-    return [partial(emulator, arch, cpu), *([partial(python_for, arch)] if runtime else [])]
+    steps: list[Callable[[], object]] = [partial(python_for, arch)] if runtime else []
+    return steps if arch == host_arch() else [*steps, partial(program, f"qemu-{arch}")]
 
 
 def precompile(runtime: Path) -> None:

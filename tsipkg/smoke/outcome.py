@@ -35,6 +35,8 @@ class Outcome:
     """The shipped libraries that it loaded, by path under the root."""
     library_faults: tuple[str, ...] = ()
     """Libraries that it took from outside the bundle, or shipped ones that it failed to open."""
+    not_found: tuple[str, ...] = ()
+    """What it asked `dlopen` for in vain. A program may well do without."""
 
     @property
     def signal(self) -> int:

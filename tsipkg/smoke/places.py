@@ -188,9 +188,15 @@ class Place:
             if self.remote:
                 raise self.remote.unreachable(outcome.stderr)
             raise TsipkgError(f"the shell that ran {argv[0]} was stopped{outcome.excerpt()}")
-        loaded, faults = read_trace(trace, self.root, f"{folder}/work", self.manifest)
-        program = self.shipped(argv[0])
-        outcome = replace(outcome, program=program, loaded=loaded, library_faults=faults)
+        seen = read_trace(trace, self.root, f"{folder}/work", self.manifest)
+        program, faults = self.shipped(argv[0]), seen.faults
+        outcome = replace(
+            outcome,
+            program=program,
+            loaded=seen.loaded,
+            library_faults=faults,
+            not_found=seen.not_found,
+        )
         if faults:
             said = "".join(f"\ntsipkg: {program} {fault}" for fault in faults)
             outcome = replace(outcome, status=LOADER_FAILED, stderr=outcome.stderr + said)
@@ -215,11 +221,14 @@ def shards(file: Path) -> list[Path]:
 
 @contextmanager
 def open_place(
-    packaged: Packaged, host: str | None = None, library_folders: Sequence[Path] = ()
+    packaged: Packaged,
+    host: str | None = None,
+    library_folders: Sequence[Path] = (),
+    sysroot: Path | None = None,
 ) -> Iterator[Place]:
     """Unpack on the board `host`, or else here, to run natively or under qemu.
 
-    Off the board, `library_folders` supply those libraries that the manifest says it has.
+    The last two arguments are the fields of a `machine.Site`.
     """
     remote = Remote(host) if host is not None else None
     with scratch_folder(remote) as scratch:
@@ -227,7 +236,7 @@ def open_place(
         if remote:
             _unpack_there(place, remote)
         else:
-            _unpack_here(place)
+            _unpack_here(place, sysroot)
             _provide_libraries(place, library_folders)
         with _blobs_linked(place):
             yield place
@@ -256,7 +265,7 @@ def _changed(archive: Path) -> TsipkgError:
     return TsipkgError(f"{archive} changed while it was unpacked", "Run the smoke test again.")
 
 
-def _unpack_here(place: Place) -> None:
+def _unpack_here(place: Place, sysroot: Path | None) -> None:
     manifest, scratch = place.manifest, Path(place.scratch)
 
     def unpack_archive() -> None:
@@ -266,9 +275,9 @@ def _unpack_here(place: Place) -> None:
         if manifest.runtime and place.where == "emulated":
             machine.precompile(Path(place.root, RUNTIME_FOLDER))
 
-    needs = machine.downloads(manifest.arch, manifest.emulated_cpu, manifest.runtime)
+    needs = machine.downloads(manifest.arch, manifest.runtime)
     process.concurrently(lambda step: step(), [unpack_archive, *needs])
-    place.emulator = machine.emulator(manifest.arch, manifest.emulated_cpu)
+    place.emulator = machine.emulator(manifest.arch, manifest.emulated_cpu, sysroot)
     place.environment = {"LANG": "C.UTF-8", **dict(place.emulator.environment)}
     if manifest.runtime:
         python = shlex.join([*place.emulator.argv, str(machine.python_for(manifest.arch))])
@@ -280,7 +289,9 @@ def _provide_libraries(place: Place, library_folders: Sequence[Path]) -> None:
     """Let the loader find what the target is declared to have, and nothing else of the folders."""
     manifest, scratch = place.manifest, Path(place.scratch)
     declared = (*manifest.system_libraries, *manifest.board_libraries)
-    if place.emulator.argv:
+    if place.emulator.argv and not any(
+        (folder / "libstdc++.so.6").exists() for folder in library_folders
+    ):
         library_folders = [*library_folders, *machine.compiler_libraries(manifest.arch, declared)]
     shipped = {posixpath.basename(path) for path in manifest.files}
     provided = {

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -29,13 +29,10 @@ def smoke(
     model: str | None = None,
     host: str | None = None,
     *,
-    library_folders: Sequence[Path] = (),
+    site: machine.Site | None = None,
     again: bool = False,
 ) -> Result:
-    """Run the archive's checks, record the result beside it, and raise if it is a failure.
-
-    Off the board, `library_folders` supply the SDK's libraries.
-    """
+    """Run the archive's checks, record the result beside it, and raise if it is a failure."""
     manifest, archive = packaged.manifest, packaged.archive
     title, where = f"smoke {archive.name}", where_for(manifest, host)
     name = host or (manifest.emulated_cpu if where == "emulated" else "")
@@ -50,7 +47,10 @@ def smoke(
         progress.note(f"{title}: these bytes have passed already {place_name}")
         return earlier
 
-    with progress.activity(title) as work, open_place(packaged, host, library_folders) as place:
+    with (
+        progress.activity(title) as work,
+        open_place(packaged, host, *(site or machine.Site())) as place,
+    ):
         planned = _plan(place, chosen)
         done = _run(planned, work, limit=1 if host else os.cpu_count())
         if all(check.passed for check in done):
@@ -92,7 +92,7 @@ def prefetch(configuration: Configuration, model: str | None = None) -> None:
     from tsipkg.bundle.wheels import unpacked_wheels
 
     target, runtime = configuration.target, configuration.recipe.bundle.runtime
-    wanted = machine.downloads(target.arch, target.emulated_cpu, runtime)
+    wanted = machine.downloads(target.arch, runtime)
     if runtime:
         wanted += [partial(unpacked_wheels, target.arch), partial(find_model, model)]
     process.concurrently(lambda fetch: fetch(), wanted)

@@ -1,6 +1,7 @@
 """The task that tests archives."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from tsipkg.cli.command import command
@@ -36,10 +37,11 @@ def smoke(
     from tsipkg.recipe.configuration import select
     from tsipkg.recipe.project import open_project
     from tsipkg.smoke import stage
+    from tsipkg.smoke.machine import Site, site_for
     from tsipkg.smoke.ssh import Remote
     from tsipkg.toolchain.resolve import served_by
 
-    folders = [Path(folder).expanduser() for folder in libraries]
+    folders = tuple(Path(folder).expanduser() for folder in libraries)
     if missing := [folder for folder in folders if not folder.is_dir()]:
         raise UsageError(f"--libraries: {missing[0]} is no folder", "Name the SDK's lib folder.")
     board = None if host is None else Remote(host)
@@ -49,6 +51,7 @@ def smoke(
                 "--bundle names the archive already", "Leave out the options that choose a build."
             )
         archives = [open_bundle(Path(each).expanduser()) for each in bundle]
+        sites = [Site() for _ in archives]
     else:
         chosen = select(open_project(recipe), target, mode, variant, switch, version)
         if toolchain and not target:
@@ -59,10 +62,18 @@ def smoke(
             if not chosen:
                 raise UsageError(f"the recipe has no target for {host}, which is {arch}")
         archives = pipeline.run(chosen, "package", toolchain)
-    results = process.concurrently(
-        lambda each: stage.smoke(each, model, host, library_folders=folders, again=again),
-        archives,
-        1 if board else pipeline.MAX_AT_ONCE,
-    )
+        sites = [site_for(each, toolchain) for each in chosen]
+    tests = [
+        partial(
+            stage.smoke,
+            packaged,
+            model,
+            host,
+            site=Site(folders + site.library_folders, site.sysroot),
+            again=again,
+        )
+        for packaged, site in zip(archives, sites, strict=True)
+    ]
+    results = process.concurrently(lambda test: test(), tests, 1 if board else pipeline.MAX_AT_ONCE)
     for packaged, result in zip(archives, results, strict=True):
         print(f"{packaged.archive.name}: passed ({result.where}), sha256 {result.sha256}")
