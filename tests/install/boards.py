@@ -175,7 +175,8 @@ def pack(dist, version="1", *, name="demo", more=(), settings=SETTINGS, kernels=
         }
         | fields
     )
-    contents |= bundle_scripts(manifest) | {MANIFEST_FILE: encode_manifest(manifest).decode()}
+    contents = bundle_scripts(manifest) | contents
+    contents[MANIFEST_FILE] = encode_manifest(manifest).decode()
     data = {path: text.encode() for path, text in contents.items()}
     entries = {
         path: Entry(hashlib.sha256(content).hexdigest(), len(content), content.startswith(b"#!"))

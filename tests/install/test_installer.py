@@ -203,3 +203,15 @@ def test_two_at_once_take_turns(board, tmp_path):
     assert [run.returncode for run in runs] == [0, 0], said
     assert "Waiting for another installer" in "".join(said)
     assert board.run("demo-cli") in ("1 1", "2 2")
+
+
+def test_a_relative_prefix_outlives_the_working_folder(board, tmp_path):
+    (cwd := board.folder / "downloads").mkdir()
+    board.sh(installer_of(tmp_path), "--prefix=../prefix/", cwd=cwd)
+    cwd.rmdir()
+    assert (board.prefix / "lib/tsi-demo/current" / DEVICE_SETTINGS).read_text() == SETTINGS
+
+
+def test_a_setup_script_of_the_recipes_own_is_named_and_not_run(board, tmp_path):
+    said = board.install(installer_of(tmp_path, more={"ggml.sh": "exit 9"}))
+    assert "script of its own" in said

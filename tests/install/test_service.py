@@ -159,6 +159,10 @@ def test_systemd_accepts_the_unit(boards, tmp_path, port, prefix):
     done = subprocess.run([analyze, "verify", unit], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "demo.service" not in done.stderr
+    as_read = subprocess.check_output(
+        [analyze, "verify", unit], env={"SYSTEMD_LOG_LEVEL": "debug"}, stderr=subprocess.STDOUT
+    )
+    assert f"Environment: HOME={board.prefix}/var/lib/demo\n".encode() in as_read
 
 
 def test_shellcheck_has_no_complaint(tool, tmp_path, port):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.install.boards import LOOKUP, SETTINGS, pack, snapshot
+from tests.install.boards import LOOKUP, SETTINGS, installer_of, pack, snapshot
 from tsipkg.bundle.scripts import DEVICE_SETTINGS
 from tsipkg.bundle.unpack import unpack
 
@@ -36,12 +36,15 @@ def test_sourcing_twice_from_anywhere_leaves_the_shell_as_it_was(boards, tmp_pat
 def test_only_txe_count_changes_however_the_files_were_saved(any_board, tmp_path):
     root = unpacked(tmp_path)
     engines(any_board, '\ufeff{\r\n\t"max_txe_count": 64,\r\n\t"txe_count" :\r\n 20\r\n}')
-    for before, after in {
-        "#txe_count: 2\ntxe_count: 1 # ü\nx: false\n": "#txe_count: 2\ntxe_count: 20 # ü\nx: false\n",
-        "\ufeffTXE_COUNT:\t4\r\n\r\nmy_txe_count: 3\r\n": "\ufeffTXE_COUNT: 20\r\n\r\nmy_txe_count: 3\r\n",
-        "multi_thread_enable: false": "multi_thread_enable: false\ntxe_count: 20\n",
-        "txe_count: # none\n": "txe_count: 20 # none\n",
-    }.items():
+    for before, after in [
+        ("#txe_count: 2\ntxe_count: 1 # ü\nx: no\n", "#txe_count: 2\ntxe_count: 20 # ü\nx: no\n"),
+        (
+            "\ufeffTXE_COUNT:\t4\r\n\r\nmy_txe_count: 3\r\n",
+            "\ufeffTXE_COUNT: 20\r\n\r\nmy_txe_count: 3\r\n",
+        ),
+        ("multi_thread_enable: false", "multi_thread_enable: false\ntxe_count: 20\n"),
+        ("txe_count: # none\n", "txe_count: 20 # none\n"),
+    ]:
         (root / DEVICE_SETTINGS).write_bytes(before.encode())
         any_board.sh(root / "ggml.sh")
         assert (root / DEVICE_SETTINGS).read_bytes().decode() == after
@@ -82,3 +85,10 @@ def test_a_real_blob_in_the_way_is_kept(board, tmp_path):
 def test_simulated_blobs_are_not_offered_to_the_real_backend(board, tmp_path):
     board.sh(unpacked(tmp_path, blob_kind="simulated") / "ggml.sh")
     assert not (board.sysroot / "usr").exists()
+
+
+def test_a_sourced_script_tells_its_bundle_from_a_copy(any_board, tmp_path):
+    any_board.install(installer_of(tmp_path))
+    current = any_board.prefix / "lib/tsi-demo/current"
+    script = '. "$1/ggml.sh"; echo "$LD_LIBRARY_PATH"'
+    assert any_board.sh("-c", script, "-", current, cwd=unpacked(tmp_path)) == f"{current}\n"

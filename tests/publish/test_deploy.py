@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
-from tests.install.boards import ELSEWHERE, Board, ask, free_port, pack, serving, snapshot
-from tests.projects import tsipkg
-from tests.publish.releases import passed
+from tests.install.boards import ELSEWHERE, HERE, Board, ask, free_port, pack, serving, snapshot
+from tests.projects import tsipkg, write_tree
+from tests.publish.releases import RECIPE, downloaded, passed
 from tests.sshd import sshd  # noqa: F401
 from tsipkg import files
 
@@ -53,3 +53,11 @@ def test_only_what_passed_and_fits_is_sent(board, tmp_path):
     board.deploy(passed(tmp_path, **serving(free_port())), "--no-service")
     assert board.run("demo-cli") == "1 1"
     assert (board.folder / "users").read_text() == ""
+
+
+def test_the_board_decides_which_of_the_recipes_archives_is_sent(board, sshd, tmp_path):  # noqa: F811
+    project = write_tree(tmp_path / "project", {"tsipkg.yaml": RECIPE})
+    downloaded(project)
+    said = tsipkg(project, "deploy", "--host", sshd.host, "--prefix", board.prefix)
+    assert f"Installed demo-{HERE}.tz on board" in said
+    assert board.run("demo-cli") == "1 1"

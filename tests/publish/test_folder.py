@@ -19,7 +19,8 @@ def out(tmp_path):
 
 def test_a_release_installs_from_latest_and_a_backport_does_not_move_it(tmp_path, out):
     for version, latest in [
-        ("1.9", "1.9"),
+        ("1.9+12.g1", "1.9+12.g1"),
+        ("1.9+3.g99", "1.9+12.g1"),
         ("1.10", "1.10"),
         ("1.9.1", "1.10"),
         ("1.10-rc1", "1.10"),
@@ -89,12 +90,15 @@ def test_an_archive_swapped_after_the_gate_is_not_published(tmp_path, out):
     assert not (out / "demo-1").exists()
 
 
-def test_a_file_in_the_place_of_latest_is_kept(tmp_path, out):
+@pytest.mark.parametrize(
+    ("name", "why"), [("demo-latest.tz", "not a link"), ("demo-1.tz", "never")]
+)
+def test_a_folder_kept_by_hand_is_respected(tmp_path, out, name, why):
     out.mkdir()
-    (out / "demo-latest.tz").write_text("theirs")
-    with pytest.raises(TsipkgError, match="not a link"):
+    (out / name).write_text("theirs")
+    with pytest.raises(TsipkgError, match=why):
         to_folder(out, passed(tmp_path))
-    assert snapshot(out) == {"demo-latest.tz": b"theirs"}
+    assert [path.read_text() for path in out.glob("demo*")] == ["theirs"]
 
 
 def test_signatures_are_checked_by_the_installer(tmp_path, out, tool, monkeypatch):

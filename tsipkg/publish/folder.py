@@ -54,6 +54,10 @@ def publish_to_folder(release: Release, folder: Path, dry_run: bool = False) -> 
 
 
 def _holdings(release: Release, home: Path) -> dict[str, str]:
+    # A folder that was kept by hand or by a script has its archives at the top.
+    loose = (home.with_name(name) for name in release.archives if release.version in name)
+    if by_hand := {path.name: files.sha256(path) for path in loose if path.is_file()}:
+        still_to_ship(release, by_hand, str(home.parent))
     for archive in (a for a in home.glob("*") if sidecar(a, MANIFEST_SUFFIX).is_file()):
         beside = sidecar(archive, MANIFEST_SUFFIX)
         commit = decode_manifest(beside.read_bytes(), beside).source.commit
@@ -89,10 +93,13 @@ def _latest_links(release: Release, home: Path) -> dict[Path, str]:
     return links
 
 
-def _order(version: str) -> tuple[list[int], bool] | None:
-    """By its leading numbers; 1.0-rc1 and 1.0~rc1 come before 1.0."""
-    match = re.match(r"v?(\d+(?:\.\d+)*)([-~a-z]?)", version)
-    return ([int(part) for part in match[1].split(".")], not match[2]) if match else None
+def _order(version: str) -> tuple[list[int], bool, list[int]] | None:
+    """1.0-rc1, 1.0-rc2, 1.0, 1.0+3.gabc and 1.0.1 are in order. A commit id has none."""
+    match = re.match(r"v?(\d+(?:\.\d+)*)([-~a-z]?)(.*)", re.sub(r"[.+]g\w+$", "", version))
+    if not match:
+        return None
+    release, later = ([int(n) for n in re.findall(r"\d+", match[part])] for part in (1, 3))
+    return release, not match[2], later
 
 
 def _leads_to_newer(link: Path, release: Release) -> bool:
