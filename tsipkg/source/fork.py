@@ -116,6 +116,18 @@ class Fork:
     def stating(self, **fields: object) -> "Fork":
         return replace(self, source=msgspec.structs.replace(self.source, **fields))
 
+    def recipe_pin(self) -> re.Pattern[bytes]:
+        """Finds the recipe's `commit:`. Its group is the text before the value."""
+        value = re.escape((self.revision or "").encode())
+        return re.compile(rb"(\bcommit[\"']?\s*:\s*[\"']?)%s(?![\w./+-])" % value)
+
+    def pinned_at(self, commit: str) -> "Fork":
+        """The fork once its recipe's `commit:`, if it has one, has been rewritten."""
+        upstream = self.source.upstream
+        if not upstream or not upstream.commit:
+            return self
+        return self.stating(upstream=msgspec.structs.replace(upstream, commit=commit))
+
     @contextmanager
     def turn(self) -> Iterator[None]:
         """The lock of `Project.turn`, for a fork that may have no recipe."""

@@ -88,9 +88,13 @@ class Git:
         names = self.fields("ls-files", "-z", "--others", "--exclude-standard")
         return [name for name in names if not name.startswith(OWN_FOLDERS)]
 
-    def uncommitted(self, *paths: str | Path) -> list[str]:
+    def ignored(self) -> list[str]:
+        asked = ("--others", "--ignored", "--exclude-standard", "--directory")
+        return self.fields("ls-files", "-z", *asked, "--no-empty-directory")
+
+    def uncommitted(self, *paths: str | Path, untracked: bool = True) -> list[str]:
         """Changed and untracked files among `paths`, named from the top of the repository."""
-        shown = ("--untracked-files=all", "--ignore-submodules=none", "--no-renames")
+        shown = ("-uall" if untracked else "-uno", "--ignore-submodules=none", "--no-renames")
         return [
             line[3:] for line in self.fields("status", "--porcelain", "-z", *shown, "--", *paths)
         ]

@@ -9,6 +9,7 @@ from tsipkg.errors import TsipkgError
 from tsipkg.source import vendored
 from tsipkg.source.fork import Fork
 from tsipkg.source.git import OWN_FOLDERS, top_folder, users_git
+from tsipkg.source.merge import Merge
 
 FORMAT = 1
 
@@ -28,6 +29,7 @@ class SyncState(msgspec.Struct, frozen=True, kw_only=True):
     """For each patch that was in conflict, the tree that the user made of it."""
     waiting: int | None = None
     """The patch whose conflicts are in the work tree now."""
+    shown: Merge | None = None
     committed: bool = False
 
 
@@ -69,6 +71,7 @@ def clean(fork: Fork) -> list[Path]:
     folder, top = fork.work / "sync", top_folder(fork.root)
     if state_file(fork.root).exists():
         return [state_file(fork.root), folder]
+    files.remove(fork.work / "sync-upstream")
     for worktree in sorted(folder.glob("*/")):
         if not top or not (worktree / ".git").exists():
             continue

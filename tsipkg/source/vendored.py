@@ -97,8 +97,7 @@ def is_disposable(folder: Path) -> bool:
     if not (folder / ".git" / MADE_HERE).exists() or edits(folder):
         return False
     git = repository(folder)
-    ignored = git.fields("ls-files", "-z", "--others", "--directory", "--no-empty-directory")
-    return not ignored and not git.text("for-each-ref", "refs/heads", "refs/stash")
+    return not git.ignored() and not git.text("for-each-ref", "refs/heads", "refs/stash")
 
 
 def stack(fork: Fork, store: Store, base: str) -> list[Layer]:
@@ -112,6 +111,26 @@ def stack(fork: Fork, store: Store, base: str) -> list[Layer]:
         tree = (mail.patch if mail else patch).applied_to(store, parent, what)
         layers.append(Layer(path, _commit(store, mail, tree, parent), mail))
     return layers
+
+
+def series_commits(fork: Fork, base: str) -> list[str]:
+    """The work folder's commits that belong in the series: those below the plain diff's."""
+    if not fork.source.series:
+        return []
+    git = repository(fork.folder)
+    log = git.text("log", "--reverse", "--format=%H%x00%P%x00%s", f"{base}..HEAD")
+    rows = [line.split("\0") for line in log.split("\n") if line]
+    commits = [commit for commit, _, _ in rows]
+    straight = [parents for _, parents, _ in rows] == [base, *commits][:-1]
+    if not straight or any(git.path(f"rebase-{kind}").exists() for kind in ("merge", "apply")):
+        raise TsipkgError(
+            f"the commits in {fork.folder} are not one finished line from upstream's",
+            f"Finish any rebase there, or run `git rebase {base[:12]}`.",
+        )
+    subjects = [subject for _, _, subject in rows]
+    if fork.patch_file and DIFF_SUBJECT in subjects:
+        return commits[: subjects.index(DIFF_SUBJECT)]
+    return commits
 
 
 def create(fork: Fork) -> Git:
