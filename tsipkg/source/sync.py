@@ -110,7 +110,8 @@ def _ends(fork: Fork, git: Git, to: str, scratch: Path) -> tuple[Fork, str, str]
     else:
         base, target = fork_base(fork, git), find_commit(git, to, "--to")
         assert fork.pin
-        if len(fork.own_files) < 2 or git.uncommitted(fork.pin.file):
+        saved = len(fork.own_files) == 2 and git.text("ls-tree", "HEAD", "--", fork.pin.file)
+        if not saved or git.uncommitted(fork.pin.file):
             raise TsipkgError(
                 f"sync starts from HEAD, which lacks {fork.pin.file.name} as it is now",
                 "Commit it and the patch.",
@@ -126,7 +127,7 @@ def forecast(fork: Fork, to: str) -> list[Step]:
     git = _repository(fork)
     with tempfile.TemporaryDirectory(prefix="tsipkg-") as scratch:
         fork, base, target = _ends(fork, git, to, Path(scratch))
-        with _replay(fork, git, "HEAD", base, target, keep=False) as replay:
+        with _replay(fork, git, git.text("rev-parse", "HEAD"), base, target, keep=False) as replay:
             return replay.run({}, forecast=True)
 
 
@@ -244,6 +245,9 @@ def _finish_in_tree(
 ) -> tuple[str, list[str]]:
     assert fork.pin and fork.patch_file
     store, tree = replay.store, steps[0].merge.tree
+    # It was kept out of the merge, and holds the exclusions.
+    saved = store.entries(state.start)[str(fork.pin.file.relative_to(fork.root))]
+    files.write(fork.pin.file, store.content(saved))
     patched, _ = without_exclusions(fork, store, state.target, tree)
     texts = {
         fork.pin.file: fork.pin.rewritten(state.target),
