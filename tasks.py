@@ -51,5 +51,32 @@ def docs() -> None:
     files.write(page, prose + heading + markdown())
 
 
-for _task in (test, lint, docs):
+@command(
+    checkout="A checkout with a recipe, which is copied. Default: a generated C++ project.",
+    target="The target to build. Default: the recipe's first.",
+    only="cold, script, clone, current, archive, edit, runtime, report, scaling or scaling:CASE. "
+    "May be repeated.",
+    size="Of the generated project: small or large; tiny only tries the harness. Default: both.",
+    runs="Timed runs of each side. Default: 1 for cold builds and scaling, else 3 to 11.",
+    model="An F32 model for the runtime rows. Default: SmolLM2-135M-Instruct.",
+)
+def bench(
+    checkout: str | None = None,
+    target: str | None = None,
+    only: Sequence[str] = (),
+    size: Sequence[str] = (),
+    runs: str | None = None,
+    model: str | None = None,
+    json: bool = False,
+) -> None:
+    """Time the release loop and the runtime beside their peers, and compare with the targets.
+
+    Example: ./inv bench --only current --only edit --size large
+    """
+    from benchmarks import suite
+
+    suite.bench(checkout, target, only, size, runs, model, json)
+
+
+for _task in (test, lint, bench, docs):
     namespace.add_task(_task)

@@ -1,0 +1,1 @@
+"""`./inv bench`: the release loop and the runtime, each timed beside its peer in one run."""

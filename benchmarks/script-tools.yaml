@@ -1,0 +1,2 @@
+description: What a hand-written release script runs, besides the compiler and CMake
+packages: [make, tar, gzip]
