@@ -1,5 +1,6 @@
 """The shipped recipes from end to end, with the tsirt that their bundles carry."""
 
+import re
 import subprocess
 import sys
 
@@ -7,10 +8,14 @@ import pytest
 
 from tests.projects import edit, tsipkg, unpacked, write_tree
 from tsipkg.bundle import wheels
+from tsipkg.bundle.manifest import open_bundle
+from tsipkg.recipe.configuration import select
+from tsipkg.recipe.project import open_project
 from tsipkg.shipped_data import RECIPES
 from tsipkg.smoke import machine
 from tsipkg.smoke.model import find_model
 from tsipkg.smoke.result import read_result
+from tsipkg.smoke.stage import prefetch, smoke
 
 pytestmark = pytest.mark.full
 ARCHIVES = {"host": "dist/tsi-ggml-0.1.0-posix.tz", "emulated": "dist/tsi-ggml-0.1.0.tz"}
@@ -112,3 +117,27 @@ def test_wheels_work_offline_and_a_damaged_copy_is_replaced(tmp_path, monkeypatc
         wheels.TsipkgError, match="pip could not fetch tsirt's libraries for x86_64"
     ):
         wheels.unpacked_wheels("x86_64")
+
+
+def test_a_host_with_another_python_uses_the_locked_one(released, monkeypatch):
+    monkeypatch.setattr(machine, "is_own_python", lambda: False)
+    assert "target-python" in str(machine.python_for("x86_64"))
+    assert smoke(open_bundle(released / ARCHIVES["host"]), again=True).passed
+
+
+def test_after_prefetching_nothing_more_is_downloaded(released, tmp_path, monkeypatch):
+    monkeypatch.setenv("TSIPKG_CACHE_DIR", str(tmp_path / "cache"))
+    prefetch(*select(open_project("reference", tmp_path), ["fpga"]))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("TSIPKG_CONDA_MIRROR", (tmp_path / "no-mirror").as_uri())
+    assert wheels.unpacked_wheels("aarch64").is_dir()
+    assert smoke(open_bundle(released / ARCHIVES["emulated"]), again=True).passed
+
+
+def test_a_refreshed_wheel_lock_pins_the_same_names_for_both_targets(tmp_path, monkeypatch):
+    names = re.findall(r"(?m)^(\S+)==", wheels.LOCK.read_text())
+    monkeypatch.setattr(wheels, "LOCK", tmp_path / "lock.txt")
+    assert wheels.write_wheel_lock()
+    text = wheels.LOCK.read_text()
+    assert re.findall(r"(?m)^(\S+)==", text) == names
+    assert re.search(r"(?m)^numpy==\S+( \\\n +--hash=sha256:\w{64}){2}$", text)

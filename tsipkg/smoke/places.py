@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tsipkg import files, process
+from tsipkg import files, process, progress
 from tsipkg.bundle.manifest import Manifest, Packaged
 from tsipkg.bundle.policy import matches
 from tsipkg.bundle.runtime import LAUNCHER, RUNTIME_FOLDER
@@ -21,13 +21,14 @@ from tsipkg.errors import TsipkgError, nearest
 from tsipkg.shipped_data import render
 from tsipkg.smoke import machine
 from tsipkg.smoke.libraries import TRACE_LINES, TRACE_TOPICS, read_trace
-from tsipkg.smoke.outcome import LOADER_FAILED, STOPPED, Outcome, watch
+from tsipkg.smoke.outcome import LOADER_FAILED, STOPPED, Outcome, printable, watch
 from tsipkg.smoke.result import Where
 from tsipkg.smoke.shells import free_port, holding, piped, scratch_folder, shell
 from tsipkg.smoke.ssh import Remote
 from tsipkg.toolchain.environments import host_arch
 
 OUTPUT_LIMIT = 16 << 20
+_SHOWN = 1 << 16  # of each stream, under --verbose
 _SHARD = re.compile(r"(.*)-\d{5}(-of-(\d{5})\.gguf)")
 
 
@@ -177,6 +178,8 @@ class Place:
         output_limit: int,
     ) -> Outcome:
         outcome = watch(child, seconds, output_limit)
+        for stream in filter(None, (outcome.stdout, outcome.stderr)):
+            progress.detail("\n".join(map(printable, stream[-_SHOWN:].splitlines())))
         trace = shell(
             self.remote,
             f'cd {shlex.quote(folder)} && echo && echo "status=$(cat status)" && cat trace.* '
