@@ -11,6 +11,7 @@ from tests.source.forks import (
     recipe,
     run,
     text,
+    unpatched,
     vendored_fork,
     write,
 )
@@ -163,3 +164,10 @@ def test_a_pin_in_the_recipe_is_rewritten(tmp_path):
     assert "moved src/a.c -> lib/a.c" in lines(run(root, "sync", to="main"))
     assert (worktree(root) / "tsipkg.yaml").read_text() == recipe(source % target)["tsipkg.yaml"]
     assert "+++ b/lib/a.c" in (worktree(root) / "p.patch").read_text()
+
+
+def test_an_unapplied_patch_is_not_synced_away(tmp_path):
+    unpatched(tmp_path)
+    commit(tmp_path, recipe())
+    assert "apply-patch" in run(tmp_path, "sync", 1, to="main")
+    assert "--to cannot be" in run(tmp_path, "sync", 2, to="main:other")

@@ -191,3 +191,11 @@ def test_filter_rules(tmp_path):
     assert [name for name in names if not deletable(name)] == ["top.c", "a.go"]
     with pytest.raises(UsageError, match="dir-merge"):
         read_filter(Copy(to=tmp_path, rules=("dir-merge .rules",)))
+
+
+def test_a_work_folder_put_back_to_upstream_is_patched_again(tmp_path):
+    root, _ = vendored_fork(tmp_path)
+    patched = on_disk(root)
+    git(root / "engine/vendor", "checkout", "-f", "HEAD~3")
+    assert "applied it" in run(root, "apply-patch")
+    assert on_disk(root) == patched

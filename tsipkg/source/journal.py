@@ -17,6 +17,8 @@ from tsipkg.errors import TsipkgError
 from tsipkg.source.git import Git, is_file, listed, users_git
 from tsipkg.source.store import GITLINK, Entry, Store, index_lines
 
+FORMAT = 1
+
 
 class Plan(msgspec.Struct, frozen=True):
     """Names are bytes, since they need not be UTF-8. `before` holds fingerprints."""
@@ -27,7 +29,7 @@ class Plan(msgspec.Struct, frozen=True):
     index: bytes
     head: str | None
     receipt: bytes | None
-    format: int = 1
+    format: int = FORMAT
 
 
 def fingerprint(path: Path | str, digests: Digests | None = None) -> str:
@@ -104,6 +106,8 @@ def finish(journal: Path, folder: Path, git: Git | None) -> bool:
     if not (journal / "plan").exists():
         return False
     plan = msgspec.msgpack.decode((journal / "plan").read_bytes(), type=Plan)
+    if plan.format > FORMAT:
+        raise TsipkgError(f"a newer tsipkg began to patch {folder}", "Upgrade tsipkg to finish.")
     before = {os.fsdecode(name): seen for name, seen in plan.before.items()}
     submodules = [os.fsdecode(name) for name in plan.submodules]
     removed = [os.fsdecode(name) for name in plan.removed]

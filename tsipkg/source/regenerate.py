@@ -9,6 +9,7 @@ import msgspec
 import tsipkg
 from tsipkg import files, progress
 from tsipkg.errors import TsipkgError, UsageError
+from tsipkg.recipe.project import RECIPE_FILE
 from tsipkg.source import copies, series, vendored
 from tsipkg.source.fork import Fork, excludes
 from tsipkg.source.git import Git, listed, own_repository
@@ -32,6 +33,14 @@ class Draft:
     @property
     def drift(self) -> list[str]:
         return [*self.added, *self.dropped, *self.changed, *self.mails]
+
+    def require_applied(self) -> None:
+        """Bare upstream with the patch lying in it is no fork, and must not empty the patch."""
+        if self.dropped and set(self.files) <= {RECIPE_FILE, "tasks.py"}:
+            raise TsipkgError(
+                "HEAD has none of the patch's changes, so the new patch would be empty",
+                "Run `tsipkg apply-patch`, and commit. To give the patch up, delete it first.",
+            )
 
     def write(self) -> None:
         for path, text in sorted(self.texts.items(), key=lambda item: item[1] is None):
@@ -145,12 +154,8 @@ def _in_tree(fork: Fork, check: bool, new_base: str | None, uncommitted: bool) -
         )
     elif untracked:
         progress.warn(f"untracked, so not in the patch (see --uncommitted):{listed(untracked)}")
-    if result.dropped and not result.files and not check:
-        raise TsipkgError(
-            "this checkout has none of the patch's changes, so the new patch would be empty",
-            "Run `tsipkg apply-patch`. To give the patch up, delete it first.",
-        )
     if not check:
+        result.require_applied()
         result.write()
         if new_base:
             files.write(fork.pin.file, fork.pin.rewritten(base))

@@ -63,14 +63,26 @@ def _replay(
         yield Replay(store, history, _memory(git), base, target, layers)
 
 
-def _check_vendored(fork: Fork, git: Git, to: str) -> None:
+def _check_in_tree(fork: Fork, git: Git, base: str) -> None:
+    assert fork.pin
+    saved = len(fork.own_files) == 2 and git.text("ls-tree", "HEAD", "--", fork.pin.file)
+    if not saved or git.having(GIT_OPTIONAL_LOCKS="0").uncommitted(fork.pin.file):
+        raise TsipkgError(
+            f"sync starts from HEAD, which lacks {fork.pin.file.name} as it is now",
+            "Commit it and the patch.",
+        )
+    with open_store(git) as store:
+        draft(fork, store, base, [], git.text("rev-parse", "HEAD^{tree}")).require_applied()
+    if changed := loose_work(fork, git)[0]:
+        progress.warn(f"sync starts from HEAD, so your changes stay behind:{listed(changed)}")
+
+
+def _check_vendored(fork: Fork, git: Git) -> None:
     if not fork.revision:
         raise UsageError(
             "sync needs upstream's history, and a folder or an archive has none",
             "Give upstream as 'git' with a 'commit', or replace it and run `tsipkg apply-patch`.",
         )
-    if to.startswith("-") or ":" in to or "*" in to:
-        raise UsageError(f"--to cannot be '{to}'", "Give upstream's commit, tag or branch.")
     needed = [_pin_file(fork), *fork.patch_files, *filter(None, [fork.source.series])]
     if outside := [str(p) for p in (*needed, fork.folder) if not p.is_relative_to(git.folder)]:
         raise UsageError(
@@ -103,21 +115,15 @@ def _fetch_both(fork: Fork, to: str) -> tuple[str, str]:
 
 def _ends(fork: Fork, git: Git, to: str, scratch: Path) -> tuple[Fork, str, str]:
     """The old and the new upstream commit; for a vendored fork, fetched to `scratch`."""
+    if to.startswith(("-", "+")) or ":" in to or "*" in to:
+        raise UsageError(f"--to cannot be '{to}'", "Give upstream's commit, tag or branch.")
     if fork.source.upstream:
-        _check_vendored(fork, git, to)
+        _check_vendored(fork, git)
         fork = fork.stating(folder=scratch)
         base, target = _fetch_both(fork, to)
     else:
         base, target = fork_base(fork, git), find_commit(git, to, "--to")
-        assert fork.pin
-        saved = len(fork.own_files) == 2 and git.text("ls-tree", "HEAD", "--", fork.pin.file)
-        if not saved or git.uncommitted(fork.pin.file):
-            raise TsipkgError(
-                f"sync starts from HEAD, which lacks {fork.pin.file.name} as it is now",
-                "Commit it and the patch.",
-            )
-        if changed := loose_work(fork, git)[0]:
-            progress.warn(f"sync starts from HEAD, so your changes stay behind:{listed(changed)}")
+        _check_in_tree(fork, git, base)
     if base == target:
         raise UsageError(f"the fork is on {to} already", "Name another upstream commit.")
     return fork, base, target

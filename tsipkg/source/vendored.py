@@ -72,6 +72,12 @@ def last_applied(folder: Path) -> Applied | None:
     return applied
 
 
+def _head(folder: Path) -> str | None:
+    # It is usually detached, and then reading it spares every build a process.
+    text = (_git_dir(folder) / "HEAD").read_text().strip()
+    return text if text.isalnum() else repository(folder).commit_id("HEAD")
+
+
 def save(folder: Path, applied: Applied) -> None:
     files.save_state(journal.receipt_file(_journal(folder)), applied)
 
@@ -87,7 +93,7 @@ def edits(folder: Path) -> list[str]:
         return sorted(path.name for path in folder.glob("[!.]*"))
     git, applied = repository(folder), last_applied(folder)
     found = git.uncommitted()
-    if git.commit_id("HEAD") != (applied.head if applied else None):
+    if _head(folder) != (applied.head if applied else None):
         found.append("(commits)")
     return found
 
@@ -161,7 +167,9 @@ def update(fork: Fork, digests: Digests | None = None, exported: bool = False) -
     wanted, applied = inputs(fork, digests), last_applied(fork.folder)
     if applied and applied.exporting and not exported:
         raise TsipkgError("writing the series was interrupted", "Run `tsipkg regenerate-patch`.")
-    if applied and applied.inputs == wanted and not exported:
+    # A checkout of bare upstream there, as an old script makes, takes the patch off again.
+    taken_off = applied and _head(fork.folder) == applied.base != applied.head
+    if applied and applied.inputs == wanted and not (exported or taken_off):
         return False
     git = create(fork)
     with open_store(git, keep=True) as store:
@@ -202,9 +210,11 @@ def _starting_point(
     current = git.commit_id("HEAD")
     if current is None:
         return store.empty_tree()
+    if current in (base, applied and applied.base):
+        return current
     if applied and not fork.source.series:
         return applied.head
-    if exported or current == (applied.head if applied else base):
+    if exported or (applied and current == applied.head):
         return current
     # Someone's own clone, which is taken over only if that hides no commit of theirs.
     if not applied and (
