@@ -138,6 +138,8 @@ def test_a_series_is_carried_patch_by_patch(tmp_path):
     assert fates | later <= lines(run(root, "sync", to="main", dry_run=True))
     assert fates <= lines(run(root, "sync", 1, to="main"))
     there = worktree(root)
+    for task in ("regenerate-patch", "apply-patch"):
+        assert "not finished" in run(there, task, 1)
     write(there, {"engine/vendor/src/a.c": text("src/a.c", line3="both")})
     assert later <= lines(run(there / "engine/vendor", "sync", resume=True))
     assert on_disk(root) == before

@@ -11,7 +11,7 @@ from tsipkg import files, progress
 from tsipkg.digests import Digests, key
 from tsipkg.errors import TsipkgError, UsageError
 from tsipkg.recipe.project import Project
-from tsipkg.source import copies, in_tree, journal, upstream, vendored
+from tsipkg.source import copies, in_tree, journal, sync_state, upstream, vendored
 from tsipkg.source.fork import Fork, excludes, fork_of
 from tsipkg.source.git import OWN_FOLDERS, Git, listed, top_folder, users_git
 from tsipkg.source.patch import read_patch
@@ -103,6 +103,7 @@ def _has_patch(fork: Fork) -> bool:
 def _patch_vendored(fork: Fork, digests: Digests | None, adopt: bool) -> tuple[bool, list[str]]:
     if fork.patch_file and not fork.patch_file.exists():
         read_patch(fork.patch_file)
+    sync_state.require_settled(fork)
     changed = vendored.update(fork, digests)
     _initialise_submodules(fork)
     return changed, copies.refresh(fork, digests, adopt)
@@ -190,8 +191,6 @@ def planned_source(project: Project) -> tuple[Path, str]:
 
 def clean_source(project: Project) -> list[Path]:
     """Remove what this stage made. Returns what was kept under .tsipkg/, as it holds work."""
-    from tsipkg.source import sync_state
-
     fork = fork_of(project)
     kept = sync_state.clean(fork)
     if (fork.work / "applying" / "plan").exists():

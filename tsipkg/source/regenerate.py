@@ -10,7 +10,7 @@ import tsipkg
 from tsipkg import files, progress
 from tsipkg.errors import TsipkgError, UsageError
 from tsipkg.recipe.project import RECIPE_FILE
-from tsipkg.source import copies, series, vendored
+from tsipkg.source import copies, series, sync_state, vendored
 from tsipkg.source.fork import Fork, excludes
 from tsipkg.source.git import Git, listed, own_repository
 from tsipkg.source.in_tree import find_commit
@@ -108,6 +108,7 @@ def regenerate(
             "--base starts an in-tree fork, and cannot go with --check or a recipe's 'upstream'",
             "To move a fork to another upstream commit, use `tsipkg sync --to REV`.",
         )
+    sync_state.require_settled(fork)
     if fork.source.upstream:
         return _vendored(fork, check)
     return _in_tree(fork, check, base, uncommitted)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tsipkg import progress
 from tsipkg.errors import TsipkgError
-from tsipkg.source import vendored
+from tsipkg.source import sync_state, vendored
 from tsipkg.source.fork import Fork
 from tsipkg.source.git import Git, listed, own_repository, printable, users_git
 from tsipkg.source.regenerate import fork_base, loose_work, without_exclusions
@@ -21,6 +21,7 @@ class Review:
 
 def review_branches(fork: Fork) -> Review:
     """Made in the repository that has upstream's commits: the checkout, or the work folder."""
+    sync_state.require_settled(fork)
     if fork.source.upstream:
         vendored.update(fork)
         git, applied = users_git(fork.folder), vendored.last_applied(fork.folder)

@@ -53,6 +53,16 @@ def load(root: Path) -> SyncState:
     return state
 
 
+def require_settled(fork: Fork) -> None:
+    """In the work tree of an unfinished sync, the patches are old and the tree is half new."""
+    root = find_root(fork.root.parent)
+    if root and not (state := load(root)).committed and fork.root.is_relative_to(state.worktree):
+        raise TsipkgError(
+            f"{state.worktree} belongs to a sync that is not finished",
+            "Resolve its conflicts and run `tsipkg sync --resume`, which writes the patch.",
+        )
+
+
 def save(root: Path, state: SyncState, **changes: object) -> SyncState:
     state = msgspec.structs.replace(state, **changes)
     files.save_state(state_file(root), state)

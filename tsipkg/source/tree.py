@@ -61,10 +61,9 @@ def list_files(folder: Path, git: Git | None) -> list[str]:
             mode = os.lstat(f"{folder}/{name}").st_mode
         except (FileNotFoundError, NotADirectoryError):
             continue
-        if stat.S_ISDIR(mode):
-            inner = folder / name
+        if not stat.S_ISDIR(mode):
+            found.add(name)
+        elif any((inner := folder / name).iterdir()):
             nested = list_files(inner, users_git(inner) if (inner / ".git").exists() else None)
             found.update(f"{name.rstrip('/')}/{each}" for each in nested)
-        else:
-            found.add(name)
     return sorted(found)
