@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -21,6 +21,7 @@ PARTIAL_CACHE = 1280 << 20
 # In elements. A chunk's temporaries stay in the processor's cache; a panel is one product's worth.
 _CHUNK = 1 << 18
 _PANEL = 1 << 22
+_SHORT_ROW = 1024
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,11 @@ class Rows:
         starts = range(0, len(out), step)
 
         def chunk(start: int) -> None:
-            dequantise(self.data[start : start + step], self.type, out[start : start + step])
+            rows = out[start : start + step]
+            values = rows if rows.flags.c_contiguous else np.empty(rows.shape, np.float32)
+            dequantise(self.data[start : start + step], self.type, values)
+            if values is not rows:
+                rows[...] = values
 
         list(_workers().map(chunk, starts) if len(starts) > 1 else map(chunk, starts))
         return out
@@ -121,7 +126,10 @@ class Store:
         if self._used + size > len(self._cache):
             self.streamed_bytes += 4 * size
             return Matrix(stored=stored, bias=bias)
-        whole = self._cache[self._used : self._used + size].reshape(-1, stored[0].width)
+        width = stored[0].width
+        # A token's product waits on memory, which is read fastest in long runs.
+        order: Literal["C", "F"] = "F" if width < _SHORT_ROW and size >= width**2 else "C"
+        whole = self._cache[self._used : self._used + size].reshape((-1, width), order=order)
         self._used += size
         start = 0
         for rows in stored:
