@@ -20,6 +20,7 @@ from benchmarks.cpp_project import (
 )
 from benchmarks.lab import Lab, Sample, peer_programs, require
 from benchmarks.logs import long_logs, report_on
+from tsipkg.build.blobs import blobs_folder
 from tsipkg.bundle.manifest import read_manifest
 from tsipkg.smoke.ssh import CONFIG_VARIABLE
 from tsirt.tiny import write_tiny_model
@@ -125,7 +126,7 @@ def kernels(lab: Lab, count: int) -> Timings:
     catalogue = {"kernels": {f"add{number}": kernel for number in range(count)}}
     commit(here.root, {"kernels.yaml": json.dumps(catalogue)})
     yield "blobs", here.tsipkg("blobs", *_POSIX)
-    require(len(list(here.configuration.folder.rglob("*.blob"))) == count, "blobs are missing")
+    require(len(list(blobs_folder(here.configuration).iterdir())) == count, "blobs are missing")
 
 
 def matrix(lab: Lab, prompts: int) -> Timings:
