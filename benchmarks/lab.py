@@ -1,6 +1,7 @@
 """Where and how commands are timed: a scratch folder, a clean environment, turns with a peer."""
 
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
@@ -55,8 +56,9 @@ class Lab:
     def cold_cache(self) -> Path:
         """A cache that has the user's toolchains and downloads, but nothing that was built."""
         folder = self.folder("cache")
-        for area in ("environments", "probes", "downloads"):
+        for area in ("environments", "downloads"):
             (folder / area).symlink_to(cache.area(area))
+        shutil.copytree(cache.area("probes"), folder / "probes")
         return folder
 
     def timed(

@@ -8,7 +8,7 @@ import sys
 import tarfile
 import time
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
@@ -63,6 +63,10 @@ class ReleaseLoop:
 
     def _cold_package(self) -> float:
         fresh = clone(self.lab, self.checkout)
+        # A compiler is probed once for each path to it, and this cache gives it a new path.
+        replace(self.prepared, cache=fresh.cache).tsipkg("blobs", "--target", fresh.target)
+        for area in ("builds", "ccache", "objects"):
+            files.remove(fresh.cache / area)
         sample, archive = fresh.package()
         first = self.colds[0].archive if self.colds else archive
         require(files.sha256(archive) == files.sha256(first), "two cold builds differ")

@@ -42,6 +42,8 @@ def _engine(lab: Lab, more_recipe: str = "") -> Clone:
 
 def tree(lab: Lab, count: int) -> Timings:
     here = _project(lab, sources(_ENGINE) | dict(other_files(count)))
+    # Probing the compilers is a fixed cost, which would hide growth.
+    here.tsipkg("doctor")
     yield "init", here.tsipkg("init", "--ship", "engine-cli")
     commit(here.root, {"tsipkg.yaml": RECIPE})
     yield "doctor", here.tsipkg("doctor", *_POSIX)
@@ -125,6 +127,7 @@ def kernels(lab: Lab, count: int) -> Timings:
     kernel = {"op": "ADD", "program": "a b add"}
     catalogue = {"kernels": {f"add{number}": kernel for number in range(count)}}
     commit(here.root, {"kernels.yaml": json.dumps(catalogue)})
+    here.tsipkg("doctor", *_POSIX)
     yield "blobs", here.tsipkg("blobs", *_POSIX)
     require(len(list(blobs_folder(here.configuration).iterdir())) == count, "blobs are missing")
 
