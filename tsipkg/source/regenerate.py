@@ -1,5 +1,6 @@
 """Writing the patch again from the fork, or checking that doing so would change nothing."""
 
+import glob
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,6 +45,9 @@ class Draft:
 
     def write(self) -> None:
         for path, text in sorted(self.texts.items(), key=lambda item: item[1] is None):
+            # Left by a kill. The folder is the user's, so only this file's leftovers go.
+            for leftover in path.parent.glob(f".{glob.escape(path.name)}.[0-9]*.part"):
+                leftover.unlink()
             if text is None:
                 path.unlink(missing_ok=True)
             else:
