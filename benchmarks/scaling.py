@@ -26,7 +26,8 @@ CASES = {
     "bundle-bytes": Case(task_sizes.bundle_bytes, 20_000, 20, "kB in the bundle"),
     "bundle-files": Case(task_sizes.bundle_files, 500, 4, "files in the bundle"),
     "patch": Case(task_sizes.patch, 100, 2, "patched files"),
-    "kernels": Case(task_sizes.kernels, 33, 1, "kernels"),
+    # A set of blobs holds at most 256.
+    "kernels": Case(task_sizes.kernels, 25, 1, "kernels"),
     "matrix": Case(task_sizes.matrix, 2, 1, "prompts"),
     "log": Case(task_sizes.log, 40_000, 500, "lines"),
     "vocabulary": Case(model_sizes.vocabulary, 26_000, 100, "tokens of vocabulary"),
