@@ -7,7 +7,7 @@ from tsipkg.build import cmake, command, go
 from tsipkg.build.blobs import current_blobs
 from tsipkg.build.jobs import Jobs
 from tsipkg.build.setup import Setup, set_up
-from tsipkg.build.stage import hash_tree, plan_steps
+from tsipkg.build.stage import plan_steps
 from tsipkg.bundle.stage import archive_path
 from tsipkg.pipeline import Stage
 from tsipkg.recipe.configuration import Configuration
@@ -38,9 +38,8 @@ def _stages(setup: Setup, source: SourceTree | None, until: Stage) -> Iterator[s
     configuration, chosen = setup.configuration, setup.toolchain
     recipe, blobs, reasons = configuration.recipe, None, {}
     if source:
-        tree = hash_tree(setup, source)
-        blobs = current_blobs(setup, tree) if recipe.blobs else None
-        reasons = plan_steps(setup, source, tree, blobs)
+        blobs = current_blobs(setup) if recipe.blobs else None
+        reasons = plan_steps(setup, source, blobs)
     if setup.sdk:
         yield f"SDK: {', '.join(map(str, setup.sdk.checked))}"
     yield f"toolchain: {chosen.profile} {chosen.version}, {chosen.origin}"
@@ -48,7 +47,7 @@ def _stages(setup: Setup, source: SourceTree | None, until: Stage) -> Iterator[s
         yield f"blobs: {'current' if blobs else 'would be made'} ({recipe.blobs.kind})"
     if until == "blobs":
         return
-    for name, step in recipe.steps.items():
+    for name, step in configuration.steps.items():
         reason = reasons.get(name, "first build here")
         yield f"build {name}: {f'would run ({reason})' if reason else 'current'}"
         yield from (f"  {key}={value}" for key, value in _details(setup, step).items())

@@ -101,4 +101,4 @@ def test_without_the_sdk_init_leaves_the_backend_off(tmp_path):
     fork = checkout(tmp_path, FORK)
     edit(fork / "CMakeLists.txt", 'backend" OFF', 'backend" ON')
     tsipkg(fork, "init")
-    assert open_project(start=fork).recipe.options == {"GGML_TSAVORITE": "OFF"}
+    assert open_project(start=fork).recipe.options["GGML_TSAVORITE"] == "OFF"

@@ -1,6 +1,5 @@
 """The blobs stage: simulated kernels from the catalogue, or real ones from the SDK."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -12,6 +11,7 @@ from tsipkg.digests import key
 from tsipkg.errors import TsipkgError
 from tsipkg.recipe.configuration import Configuration
 from tsipkg.shipped_data import PACKAGE, code_key
+from tsipkg.source.tree import list_files, tracking
 
 
 class BlobSet(msgspec.Struct, frozen=True):
@@ -32,7 +32,7 @@ def _listing(setup: Setup, folder: Path, top: Path, pattern: str) -> dict[str, s
     return setup.digests.under(top, sorted(found))
 
 
-def _wanted(setup: Setup, tree: Mapping[str, str]) -> str:
+def _wanted(setup: Setup) -> str:
     import tsirt
 
     recipe, digests = setup.configuration.recipe, setup.digests
@@ -47,7 +47,10 @@ def _wanted(setup: Setup, tree: Mapping[str, str]) -> str:
         return key(common, code, digests.of(PACKAGE / "build" / "kernels.py"))
     assert recipe.sdk and recipe.sdk.generator and setup.sdk
     spec = recipe.sdk.generator
-    kernels = {name: item for name, item in tree.items() if name.startswith(f"{spec.folder}/")}
+    folder = setup.source / spec.folder
+    written = tuple(f"{out}/" for out in generator.written_folders(setup, spec))
+    names = list_files(folder, tracking(folder)) if folder.is_dir() else []
+    kernels = digests.under(folder, (n for n in names if not f"{folder}/{n}".startswith(written)))
     requirements, wheels = generator.python_inputs(setup, spec)
     tools = [path for folder in setup.sdk.checked for path in sorted(folder.glob("bin/*"))]
     sdk = [digests.of(path) for path in (*requirements, *wheels, *tools, *setup.sdk.libraries)]
@@ -63,19 +66,19 @@ def _found(setup: Setup, wanted: str) -> BlobSet:
     return BlobSet(wanted, _listing(setup, folder, folder, "*"), objects)
 
 
-def current_blobs(setup: Setup, tree: Mapping[str, str]) -> BlobSet | None:
-    found = _found(setup, _wanted(setup, tree))
+def current_blobs(setup: Setup) -> BlobSet | None:
+    found = _found(setup, _wanted(setup))
     record = Path(f"{blobs_folder(setup.configuration)}.json")
     return found if files.load_state(record, BlobSet) == found else None
 
 
-def make_blobs(setup: Setup, tree: Mapping[str, str]) -> BlobSet | None:
+def make_blobs(setup: Setup) -> BlobSet | None:
     configuration, recipe = setup.configuration, setup.configuration.recipe
     if recipe.blobs is None:
         return None
     folder, title = blobs_folder(configuration), f"{configuration.target_name} blobs"
     with files.turn(Path(f"{folder}.lock"), title):
-        if current := current_blobs(setup, tree):
+        if current := current_blobs(setup):
             progress.note(f"{title}: current")
             return current
         from tsipkg.build import kernels
@@ -88,7 +91,7 @@ def make_blobs(setup: Setup, tree: Mapping[str, str]) -> BlobSet | None:
                     assert recipe.sdk and recipe.sdk.generator
                     generator.run_generator(setup, recipe.sdk.generator, aside)
                     _require(setup, aside, kernels.blob_files(recipe.blobs.catalogue))
-            made = _found(setup, _wanted(setup, tree))
+            made = _found(setup, _wanted(setup))
             files.save_state(Path(f"{folder}.json"), made)
             work.outcome = f"{len(made.blobs)} {recipe.blobs.kind}"
         return made

@@ -68,6 +68,8 @@ def configure_command(setup: Setup, name: str, step: CMakeStep) -> list[str]:
         # CMake 4 refuses projects that ask for less, though nearly all of them build.
         "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
+        # Otherwise an nvcc that happens to be on PATH would add a backend to the release.
+        **{f"CMAKE_{each}_COMPILER": "NOTFOUND" for each in ("CUDA", "HIP", "Fortran")},
     }
     if setup.ccache:
         fixed |= {f"CMAKE_{each}_COMPILER_LAUNCHER": str(setup.ccache) for each in ("C", "CXX")}

@@ -99,7 +99,9 @@ class Setup:
         """For C, C++ and cgo. ccache makes paths relative to the `cwd` that a compiler runs in."""
         prefix = self.variables["source_prefix"]
         # GCC takes the last map that matches, so a folder comes before those inside it.
-        places = {self.root: prefix, self.source: prefix, self.configuration.folder: "/build"}
+        sdk = self.sdk.folders if self.sdk else {}
+        places = {Path(folder): f"/{name}" for name, folder in sdk.items() if len(folder) > 1}
+        places |= {self.root: prefix, self.source: prefix, self.configuration.folder: "/build"}
         maps = {str(path): places[path] for path in sorted(places, key=lambda p: len(p.parts))}
         if cwd:
             maps[os.path.relpath(self.source, cwd) + "/"] = prefix + "/"

@@ -26,7 +26,7 @@ class _Last(msgspec.Struct):
     result: Result
 
 
-def hash_tree(setup: Setup, source: SourceTree) -> dict[str, str]:
+def _hash_tree(setup: Setup, source: SourceTree) -> dict[str, str]:
     """Every source file's hash. What the SDK's generator writes among them is no source."""
     sdk, written = setup.configuration.recipe.sdk, []
     if setup.sdk and sdk and sdk.generator:
@@ -96,7 +96,7 @@ def _run(
     parts: dict[str, str],
     work: progress.Activity,
 ) -> Made:
-    step = setup.configuration.recipe.steps[name]
+    step = setup.configuration.steps[name]
     basis = key(
         [item for part, item in parts.items() if part not in ("the sources", "the revision")]
     )
@@ -121,7 +121,7 @@ def _step(
     earlier: dict[str, str],
     objects: object,
 ) -> Result:
-    step, digests = setup.configuration.recipe.steps[name], setup.digests
+    step, digests = setup.configuration.steps[name], setup.digests
     title = f"{setup.configuration.label} build {name}"
     parts = _parts(setup, step, source, tree, (earlier, objects))
     last = files.load_state(_record(setup, name), _Last)
@@ -144,7 +144,7 @@ def _step(
             }
             result = products.collect(made, setup.out, setup.root, read, digests)
             work.outcome = f"built, as {why}" if last else "built"
-            if hash_tree(setup, source) != tree:
+            if _hash_tree(setup, source) != tree:
                 progress.warn(f"sources changed during {title}, so it will run again next time")
                 return result
             products.keep(key(parts), result, setup.out)
@@ -152,13 +152,12 @@ def _step(
     return result
 
 
-def plan_steps(
-    setup: Setup, source: SourceTree, tree: Mapping[str, str], blobs: BlobSet | None
-) -> dict[str, str | None]:
+def plan_steps(setup: Setup, source: SourceTree, blobs: BlobSet | None) -> dict[str, str | None]:
     """For each step, why it would run; None if it is current."""
+    tree = _hash_tree(setup, source)
     reasons: dict[str, str | None] = {}
     earlier: dict[str, str] = {}
-    for name, step in setup.configuration.recipe.steps.items():
+    for name, step in setup.configuration.steps.items():
         last = files.load_state(_record(setup, name), _Last)
         parts = _parts(setup, step, source, tree, (earlier, blobs and blobs.objects))
         reasons[name] = _why(setup, last, parts) or (
@@ -168,22 +167,21 @@ def plan_steps(
     return reasons
 
 
-def build(
-    setup: Setup, source: SourceTree, tree: Mapping[str, str], blobs: BlobSet | None
-) -> Built:
+def build(setup: Setup, source: SourceTree, blobs: BlobSet | None) -> Built:
     configuration, recipe, settings = (
         setup.configuration,
         setup.configuration.recipe,
         setup.settings,
     )
+    tree = _hash_tree(setup, source)
     made: dict[str, str] = {}
     results = []
-    for name in recipe.steps:
+    for name in configuration.steps:
         results.append(_step(setup, name, source, tree, dict(made), blobs and blobs.objects))
         made |= results[-1].products
     products.prune(setup.out, made)
     options = dict(settings.options)
-    for step in recipe.steps.values():
+    for step in configuration.steps.values():
         if isinstance(step, CMakeStep):
             own = {name: setup.expand(value) for name, value in step.options.items()}
             options = {"CMAKE_BUILD_TYPE": step.build_type} | options | own

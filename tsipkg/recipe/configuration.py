@@ -12,7 +12,7 @@ from tsipkg import process
 from tsipkg.errors import UsageError, nearest
 from tsipkg.recipe.project import Project
 from tsipkg.recipe.schema import Recipe
-from tsipkg.recipe.schema.build import Profile, Settings, Target, Version
+from tsipkg.recipe.schema.build import CMakeStep, Profile, Settings, Step, Target, Version
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,17 @@ class Configuration:
     def folder(self) -> Path:
         """Its own work folder. Stages keep their state here, and their logs in `logs/`."""
         return self.project.work / "build" / self.recipe.name / self.label
+
+    @property
+    def steps(self) -> dict[str, Step]:
+        """The recipe's steps as this target runs them."""
+        steps: dict[str, Step] = {}
+        for name, step in self.recipe.steps.items():
+            if not isinstance(step, CMakeStep):
+                steps[name] = step
+            elif ship := step.ship + step.ship_on.get(self.target_name, ()):
+                steps[name] = msgspec.structs.replace(step, ship=ship, ship_on={})
+        return steps
 
     def settings(self, with_sdk: bool = False) -> Settings:
         """Everything that applies to this build, with its variables not yet filled in."""

@@ -1,7 +1,16 @@
 """What a recipe may say. The docstrings become docs/recipes.md and the editors' JSON Schema."""
 
 from tsipkg.errors import nearest
-from tsipkg.recipe.schema.build import Blobs, Name, Profile, Settings, Step, Target, Version
+from tsipkg.recipe.schema.build import (
+    Blobs,
+    CMakeStep,
+    Name,
+    Profile,
+    Settings,
+    Step,
+    Target,
+    Version,
+)
 from tsipkg.recipe.schema.bundle import Bundle
 from tsipkg.recipe.schema.sdk import Sdk
 from tsipkg.recipe.schema.smoke import Smoke
@@ -43,9 +52,11 @@ class Recipe(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not self.targets:
             raise ValueError("there is no target. Add one, or start with 'extends: linux'.")
-        for profile in (*self.modes.values(), *self.variants.values(), *self.switches.values()):
-            for name in profile.targets.keys() - self.targets.keys():
-                if name not in ("posix", "fpga"):
-                    raise ValueError(f"'{name}' is no target. {nearest(name, self.targets)}")
+        profiles = (*self.modes.values(), *self.variants.values(), *self.switches.values())
+        named = {name for profile in profiles for name in profile.targets}
+        named.update(*(s.ship_on for s in self.steps.values() if isinstance(s, CMakeStep)))
+        # A base recipe may name the two usual targets after its heir has dropped one.
+        for name in sorted(named - {*self.targets, "posix", "fpga"}):
+            raise ValueError(f"'{name}' is no target. {nearest(name, self.targets)}")
         if self.blobs and self.blobs.kind == "sdk" and not (self.sdk and self.sdk.generator):
             raise ValueError("blobs of kind 'sdk' need a generator. Try 'extends: tsavorite'.")

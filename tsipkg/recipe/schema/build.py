@@ -81,15 +81,17 @@ class CMakeStep(Record, frozen=True, kw_only=True, tag="cmake", tag_field="kind"
 
     folder: str = "."
     """The project's folder, within the source."""
-    ship: tuple[str, ...]
-    """The targets to build and ship. Shared libraries that they need come along."""
+    ship: tuple[str, ...] = ()
+    """The CMake targets to build and ship. Shared libraries that they need come along."""
+    ship_on: dict[Name, tuple[str, ...]] = {}
+    """More of them for one of the recipe's targets only, as `fpga: [probe]`."""
     build_type: Name = "Release"
     """`CMAKE_BUILD_TYPE`."""
     options: dict[Name, Line] = {}
     """Cache variables for this step only."""
 
     def __post_init__(self) -> None:
-        if not self.ship:
+        if not (self.ship or any(self.ship_on.values())):
             raise ValueError("'ship' names no target.")
 
 

@@ -1,0 +1,96 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.projects import GREETER, ROOT, append, checkout, tsipkg, unpacked, write_tree
+from tsipkg.recipe.project import open_project
+
+PLAIN = {name: text for name, text in GREETER.items() if name != "tsipkg.yaml"}
+
+
+@pytest.fixture
+def project(tmp_path):
+    return checkout(tmp_path / "some checkout", PLAIN)
+
+
+def test_the_recipe_works_unedited_and_the_library_comes_along(project, tmp_path):
+    assert "ships greet" in tsipkg(project, "init", "--define", "WORD=no: [1]")
+    invoke = [sys.executable, "-m", "invoke", "release", "--version", "2.0"]
+    subprocess.run(invoke, cwd=project, check=True)
+    assert (project / "dist/greeter-2.0-aarch64.tar.gz").exists()
+    root = unpacked(project / "dist/greeter-2.0-x86_64.tar.gz", tmp_path / "unpacked")
+    assert subprocess.check_output([root / "greet"], env={}).startswith(b"no: [1] 1 0")
+
+
+def test_nothing_is_overwritten(project):
+    write_tree(project, {"tasks.py": "mine = True\n"})
+    assert "kept your tasks.py" in tsipkg(project, "init", "--name", "1.10")
+    assert open_project(start=project).recipe.name == "1.10"
+    before = (project / "tsipkg.yaml").read_bytes()
+    assert "exists already" in tsipkg(project, "init", status=2)
+    assert (project / "tsipkg.yaml").read_bytes() == before
+    assert (project / "tasks.py").read_text() == "mine = True\n"
+
+
+def test_what_cannot_work_in_a_release_is_turned_off_and_plugins_ship(project):
+    awkward = """
+        option(GREET_NATIVE "" ON)
+        option(GREET_USE_CURL "" ON)
+        option(GREET_BUILD_TESTS "" ON)
+        option(GREET_COLOUR "" ON)
+        if(GREET_USE_CURL)
+          find_package(CURL REQUIRED)
+        endif()
+        if(GREET_BUILD_TESTS)
+          add_subdirectory(absent-submodule)
+        endif()
+        install(TARGETS words RUNTIME_DEPENDENCIES)
+        add_library(backend MODULE src/words.c)
+        target_link_libraries(backend words)
+        add_library(for-${CMAKE_SYSTEM_PROCESSOR} MODULE src/words.c)
+        target_link_libraries(for-${CMAKE_SYSTEM_PROCESSOR} words)
+    """
+    append(project / "CMakeLists.txt", awkward)
+    tsipkg(project, "init", "--ship", "greet")
+    recipe = open_project(start=project).recipe
+    assert recipe.options == dict.fromkeys(
+        ["GREET_USE_CURL", "GREET_BUILD_TESTS", "GREET_NATIVE"], "OFF"
+    )
+    assert recipe.steps["cmake"].ship == ("greet", "backend")
+    assert recipe.steps["cmake"].ship_on == {"posix": ("for-x86_64",), "fpga": ("for-aarch64",)}
+
+
+def test_go_programs_are_found(tmp_path):
+    main = "package main\n\nfunc main() {}\n"
+    tree = {"go.mod": "\ufeffmodule example.invalid/tool/v2\r\n", "main.go": main}
+    tree |= {"examples/demo/main.go": main, "cmd/other/main.go": main}
+    tsipkg(checkout(tmp_path, tree), "init", "--layout", "service")
+    recipe = open_project(start=tmp_path).recipe
+    assert (recipe.name, recipe.bundle.layout) == ("tool", "service")
+    assert [(step.program, step.package) for step in recipe.steps.values()] == [("tool", ".")]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--ship", "gret"], "Did you mean 'greet'"),
+        (["--define", "WORD"], "NAME=VALUE"),
+        (["--layout", "servise"], "Did you mean 'service'"),
+        (["--name", "My Fork"], "Try 'my-fork'"),
+    ],
+)
+def test_a_wrong_option_writes_nothing(project, words, message):
+    assert message in tsipkg(project, "init", *words, status=2)
+    assert not (project / "tsipkg.yaml").exists()
+
+
+def test_actionlint_accepts_our_workflows_and_the_one_that_init_writes(tmp_path, tool):
+    actionlint = [tool("actionlint") / "bin/actionlint", "-shellcheck=", "-pyflakes="]
+    subprocess.run([*actionlint, *ROOT.glob(".github/workflows/*.yml")], cwd=ROOT, check=True)
+    for name, recipe in (("plain", "linux\nname: x"), ("patched", "reference")):
+        fork = checkout(tmp_path / name, {"tsipkg.yaml": f"extends: {recipe}\n"})
+        tsipkg(fork, "init", "--workflow")
+        subprocess.run(actionlint, cwd=fork, check=True)
+        written = (fork / ".github/workflows/tsipkg.yml").read_text()
+        assert ("regenerate-patch --check" in written) == (name == "patched")

@@ -1,0 +1,1 @@
+"""`init`: from a checkout to its first recipe."""
