@@ -19,6 +19,7 @@ jobs:
       - uses: ./.github/actions/setup
         with:
           cache: test
+      - run: sudo apt-get update && sudo apt-get install --yes busybox
       - run: .ci/run
   bundle:
     runs-on: ubuntu-24.04

@@ -26,7 +26,7 @@ SHARED_HELP = {
     "version": "The release's version. Default: the recipe's, else the git tag.",
     "jobs": "How many compilers may run at once, over all builds. Default: all cores.",
     "dry_run": "Print what would be done, and change nothing.",
-    "bundle": "An archive. Default: those that this recipe last packaged.",
+    "bundle": "An archive.",
     "model": "A GGUF file, or a Hugging Face model's name or folder.",
     "json": "Print JSON in place of the table.",
     "verbose": "Show every command and its output.",

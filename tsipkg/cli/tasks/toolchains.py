@@ -12,6 +12,7 @@ def lock(recipe: str | None = None, profile: Sequence[str] = ()) -> None:
 
     Example: tsipkg lock --profile gcc13
     """
+    from tsipkg.bundle import wheels
     from tsipkg.errors import UsageError
     from tsipkg.recipe.project import find_recipe, open_project
     from tsipkg.toolchain.environments import write_lock
@@ -29,6 +30,8 @@ def lock(recipe: str | None = None, profile: Sequence[str] = ()) -> None:
         found = load_profile(name, root)
         if found.spec.packages:
             print(f"{found.lock_file}: {'written' if write_lock(found) else 'unchanged'}")
+    if not profile and wheels.LOCK.parent == root / "toolchains":
+        print(f"{wheels.LOCK}: {'written' if wheels.write_wheel_lock() else 'unchanged'}")
 
 
 @command()
