@@ -7,6 +7,7 @@ from tests.projects import ROOT
 from tsipkg.bundle.manifest import open_bundle
 from tsipkg.errors import UsageError
 from tsipkg.recipe.document import fields_of
+from tsipkg.smoke.machine import Site
 from tsipkg.smoke.validation.matrix import (
     DEFAULT_MODEL,
     Bundle,
@@ -96,12 +97,12 @@ def test_the_defaults_and_the_command_lines_choices(loaded):
 )
 def test_a_plan_is_refused_before_anything_runs(matrix_file, bundle, matrix, said):
     with pytest.raises(UsageError, match=said):
-        plan(load_matrix(matrix_file(**matrix)), lambda: [open_bundle(bundle())])
+        plan(load_matrix(matrix_file(**matrix)), lambda: [(open_bundle(bundle()), Site())])
 
 
 def test_a_baseline_is_paired_with_the_bundle_for_its_processor(matrix_file, bundle):
     matrix, old = load_matrix(matrix_file()), bundle("old", arch="aarch64")
-    current = [open_bundle(bundle(arch=arch)) for arch in ("x86_64", "aarch64")]
+    current = [(open_bundle(bundle(arch=arch)), Site()) for arch in ("x86_64", "aarch64")]
     subjects = dict.fromkeys(case.subject for case in plan(matrix, lambda: current, old))
     intel, before, arm = subjects
     assert (intel.baseline, arm.baseline, before.packaged.archive) == (None, before, old)

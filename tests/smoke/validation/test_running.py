@@ -11,6 +11,9 @@ import pytest
 
 from tests.projects import command, tsipkg
 from tsipkg.smoke.logs import read_log
+from tsipkg.smoke.validation import stage
+from tsipkg.smoke.validation.matrix import load_matrix
+from tsipkg.smoke.validation.plan import plan
 from tsirt.tiny import write_tiny_model
 
 
@@ -30,6 +33,9 @@ def test_only_an_unchanged_cpu_reference_is_reused(validate, bundle, tiny, journ
     assert journal.read_text().split() == ["none", "tSavorite", "tSavorite"]
     assert [(r.reused, r.verdict.status) for r in second] == [(True, "passed"), (False, "passed")]
     assert second[0].run == first[0].run
+    [logits] = tmp_path.glob("work/runs/*/steps.npz")
+    logits.write_bytes(logits.read_bytes()[:-100])
+    assert not validate(**matrix, devices=["none"])[0].reused
     before = model.stat()
     write_tiny_model(model, seed=5)
     os.utime(model, ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -110,3 +116,19 @@ def test_two_boards_run_at_once(validate, bundle, tiny, sshd, journal, tmp_path)
     assert results[-1].run.model_file == str(tiny("qwen2"))
     assert not list(sshd.tmp.iterdir())
     assert [result.reused for result in validate(**matrix)] == [True, False] * 4
+
+
+@pytest.mark.full
+def test_a_lost_board_spoils_only_its_own_runs(matrix_file, bundle, sshd, tmp_path):
+    matrix = load_matrix(matrix_file(bundles={"new": bundle()}, hosts=["one", "two"]))
+    cases, settings = plan(matrix, list), sshd.config.read_text()
+    sshd.config.write_text(f"Host two\nProxyCommand false\n{settings}")
+    results = stage.validate(matrix, cases, tmp_path).results
+    assert [result.verdict.status for result in results] == ["passed"] * 2 + ["failed"] * 2
+    assert "ssh to two failed" in results[-1].verdict.failures[0]
+    sshd.config.write_text(settings)
+    results = stage.validate(matrix, cases, tmp_path).results
+    assert [(r.reused, r.verdict.status) for r in results] == [
+        *[(True, "passed")] * 2,
+        *[(False, "passed")] * 2,
+    ]

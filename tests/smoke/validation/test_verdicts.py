@@ -50,6 +50,11 @@ def test_a_device_fault_turns_the_verdict_red(validate, bundle, tiny, fault, pro
     assert "Unaligned" not in device.text
 
 
+def test_a_prompt_may_speak_of_nan(validate, bundle):
+    results = validate(bundles={"new": bundle()}, devices=["none"], prompts=["My loss = nan"])
+    assert statuses(results) == ["passed"]
+
+
 def test_a_run_that_hangs_is_stopped(validate, bundle, tmp_path):
     held = {"archive": bundle(), "environment": {"HOLD": tmp_path}}
     assert "time cap" in said(validate(bundles={"new": held}, seconds=0.5)[1])

@@ -49,17 +49,19 @@ def validate(
     """
     from tsipkg.recipe.configuration import select
     from tsipkg.recipe.project import find_recipe, open_project, work_folder
+    from tsipkg.smoke.machine import Site, site_for
     from tsipkg.smoke.validation import reports, stage
     from tsipkg.smoke.validation.foreign import open_any_bundle
     from tsipkg.smoke.validation.matrix import load_matrix
     from tsipkg.smoke.validation.plan import plan
 
-    def current() -> "list[Packaged]":
+    def current() -> "list[tuple[Packaged, Site]]":
         if bundle:
-            return [open_any_bundle(Path(bundle).expanduser())]
+            return [(open_any_bundle(Path(bundle).expanduser()), Site())]
         from tsipkg import pipeline
 
-        return pipeline.run(select(open_project(recipe), target, mode, variant, switch), "package")
+        chosen = select(open_project(recipe), target, mode, variant, switch)
+        return list(zip(pipeline.run(chosen, "package"), map(site_for, chosen), strict=True))
 
     if bundle and any((target, mode, variant, switch)):
         raise UsageError(

@@ -89,7 +89,7 @@ def _scan(draft: Draft, block: str) -> None:
         if draft.in_op_table and line.strip() and read_op(draft, line[:MAX_LINE]):
             continue
         if shape in rules_of:
-            line = line[-MAX_LINE:]
+            line = line.rstrip()[-MAX_LINE:]
             for rule in rules_of[shape]:
                 if match := rule.pattern.search(line):
                     rule.action(draft, match)

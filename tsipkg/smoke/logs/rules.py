@@ -77,7 +77,7 @@ def _seconds(text: str) -> float:
 # Where runs begin and end
 
 
-@rule("=== ", r"(?!GGML Perf)(.{1,200}?) ===\s*$", proof=False)
+@rule("=== ", r"(?!GGML Perf)(.{1,200}?) ===$", proof=False)
 def _label(draft: Draft, match: Match) -> None:
     if not _lead(match):
         draft.enter(Phase.LABEL)
@@ -154,14 +154,14 @@ def _rehearsal_over(draft: Draft, match: Match) -> None:
     draft.rewind(Phase.START)
 
 
-@rule("EXIT_CODE=", r"(\d{1,3})\s*$", proof=False)
+@rule("EXIT_CODE=", r"(\d{1,3})$", proof=False)
 def _exit(draft: Draft, match: Match) -> None:
     if not _lead(match).endswith("echo"):
         draft.run.exit_status = int(match[1])
         draft.reach(Phase.EXIT)
 
 
-@rule("real", r"\s+(\d+m[\d.,]+s)\s*$", proof=False)
+@rule("real", r"\s+(\d+m[\d.,]+s)$", proof=False)
 def _real_time(draft: Draft, match: Match) -> None:
     draft.run.seconds = _seconds(match[1])
 
@@ -169,7 +169,7 @@ def _real_time(draft: Draft, match: Match) -> None:
 # The model
 
 
-@rule("loaded meta data with ", r".{1,80}? tensors from (.+?)(?: \(version|\s*$)")
+@rule("loaded meta data with ", r".{1,80}? tensors from (.+?)(?: \(version|$)")
 def _load(draft: Draft, match: Match) -> None:
     draft.enter(Phase.LOAD)
     draft.run.buffers = []  # Any so far were Ollama's estimates, or a rehearsal's.
@@ -208,7 +208,7 @@ def _context(draft: Draft, match: Match) -> None:
 # Devices and memory
 
 
-@rule(": using device ", r"(.+?)(?: \((?:unknown id|[\da-f:.]+)\))?(?: - \d+ MiB free|\s*$)")
+@rule(": using device ", r"(.+?)(?: \((?:unknown id|[\da-f:.]+)\))?(?: - \d+ MiB free|$)")
 @rule("Vulkan", r"\d{1,2}: (.+?) \| uma")
 @rule("ggml_vulkan: ", r"\d{1,2} = (.+?) \| uma")
 @rule("Device ", r"\d{1,2}: (.+?), compute capability")

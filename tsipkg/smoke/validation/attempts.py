@@ -6,9 +6,12 @@ references stay: the device is what is under test, and no key can tell that a bo
 
 import gzip
 import time
+import zlib
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import BadZipFile
 
 import msgspec
 import numpy as np
@@ -59,11 +62,18 @@ class Stored:
 
 
 def recall(folder: Path) -> Stored | None:
+    """None if the run went wrong or its files are damaged: it is then run again."""
     attempt = files.load_state(folder / _RECORD, Attempt)
-    if attempt is None or attempt.faults or not (folder / _LOG).exists():
+    if attempt is None or attempt.faults:
+        return None
+    stored = Stored(attempt, folder, reused=True)
+    try:
+        stored.steps()
+        deque(stored.lines(), 0)
+    except (OSError, EOFError, ValueError, KeyError, zlib.error, BadZipFile):
         return None
     folder.touch()
-    return Stored(attempt, folder, reused=True)
+    return stored
 
 
 def store(folder: Path, attempt: Attempt, log: str, steps: Steps | None = None) -> Stored:

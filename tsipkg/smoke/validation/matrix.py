@@ -80,7 +80,7 @@ class Bundle(Record, frozen=True, kw_only=True):
     environment: dict[Macro, Line] = {}
     """The program's environment variables."""
     libraries: tuple[Path, ...] = ()
-    """Folders with the SDK's libraries, for a run off the board."""
+    """Folders with the SDK's libraries, for a run off the board. A recipe's SDK is known."""
 
 
 class Matrix(Record, frozen=True, kw_only=True):

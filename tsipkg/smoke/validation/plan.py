@@ -12,6 +12,7 @@ from tsipkg.bundle.manifest import Manifest, Packaged
 from tsipkg.bundle.runtime import LAUNCHER
 from tsipkg.errors import UsageError
 from tsipkg.smoke.generation import CPU, GENERATORS, find_generator
+from tsipkg.smoke.machine import Site
 from tsipkg.smoke.places import where_for
 from tsipkg.smoke.ssh import Remote
 from tsipkg.smoke.validation.foreign import open_any_bundle
@@ -21,6 +22,8 @@ from tsirt.hub import resolve_model
 
 OLLAMA = "ollama"
 MAX_RUNS = 10_000
+
+Current = Callable[[], Sequence[tuple[Packaged, Site]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +37,7 @@ class Subject:
     host: str | None = None
     url: str | None = None
     environment: dict[str, str] = field(default_factory=dict)
-    libraries: tuple[Path, ...] = ()
+    site: Site = field(default_factory=Site)
     baseline: "Subject | None" = None
 
     @property
@@ -98,7 +101,7 @@ def device_name(name: str) -> str:
 
 def plan(
     matrix: Matrix,
-    current: Callable[[], Sequence[Packaged]],
+    current: Current,
     baseline: Path | None = None,
 ) -> list[Case]:
     """The runs, in the order of the report. `matrix` is as `load_matrix` gives it.
@@ -148,19 +151,19 @@ def _devices(*choices: Sequence[str]) -> tuple[str, ...]:
     return tuple({name.lower(): name for name in named}.values())
 
 
-def _subjects(matrix: Matrix, current: Callable[[], Sequence[Packaged]]) -> Iterator[Subject]:
+def _subjects(matrix: Matrix, current: Current) -> Iterator[Subject]:
     arch_of = functools.cache(lambda host: Remote(host).arch())
     for name, bundle in matrix.bundles.items():
         assert isinstance(bundle, Bundle)
-        archives = [open_any_bundle(bundle.archive)] if bundle.archive else current()
+        archives = [(open_any_bundle(bundle.archive), Site())] if bundle.archive else current()
         for host in dict.fromkeys(bundle.hosts or matrix.hosts):
-            fitting = [a for a in archives if host == HERE or a.manifest.arch == arch_of(host)]
+            fitting = [a for a in archives if host == HERE or a[0].manifest.arch == arch_of(host)]
             if not fitting:
                 raise UsageError(
                     f"{host} is {arch_of(host)}, and the bundle '{name}' is not",
                     "Give each bundle the 'hosts' that can run it.",
                 )
-            for packaged in fitting:
+            for packaged, site in fitting:
                 manifest = packaged.manifest
                 build = "-".join(filter(None, (manifest.target, manifest.flavour)))
                 yield Subject(
@@ -170,7 +173,7 @@ def _subjects(matrix: Matrix, current: Callable[[], Sequence[Packaged]]) -> Iter
                     packaged,
                     None if host == HERE else host,
                     environment=bundle.environment,
-                    libraries=bundle.libraries,
+                    site=Site(bundle.libraries + site.library_folders, site.sysroot),
                 )
     for name, url in matrix.servers.items():
         yield Subject(name, OLLAMA, _devices(matrix.devices), url=url.rstrip("/"))

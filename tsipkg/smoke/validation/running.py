@@ -1,5 +1,6 @@
 """Carrying out the runs: one at a time on a host, and all hosts at once."""
 
+import dataclasses
 import functools
 import posixpath
 import shlex
@@ -15,7 +16,7 @@ from tsipkg.digests import Digests, key
 from tsipkg.errors import TsipkgError
 from tsipkg.shipped_data import PACKAGE, code_key
 from tsipkg.smoke.generation import CPU, Request, Steps, generate
-from tsipkg.smoke.logs import without_alignment_warnings
+from tsipkg.smoke.logs import read_run, without_alignment_warnings
 from tsipkg.smoke.places import Place, open_place, shards
 from tsipkg.smoke.ssh import Remote
 from tsipkg.smoke.validation import ollama
@@ -124,7 +125,7 @@ class Runner:
     def _key(self, case: Case, identity: str) -> str:
         subject, request = case.subject, request_for(case, self.matrix)
         source = subject.packaged.sha256 if subject.packaged else subject.url
-        how = (subject.program, subject.host, subject.environment, subject.libraries)
+        how = (subject.program, subject.host, subject.environment, subject.site)
         return key(self._code, source, how, request, identity)
 
     @functools.cached_property
@@ -143,6 +144,10 @@ class Runner:
             # The place then takes the model for copied already.
             place()._copies[request.model] = case.board_file
         made = generate(place(), subject.program, request)
+        if made.log.non_finite:
+            # The prompt, or the model's own words, may speak of NaN.
+            rest = made.outcome.stdout.replace(request.prompt + made.text, "", 1)
+            made = dataclasses.replace(made, log=read_run(rest, made.outcome.stderr))
         attempt = Attempt(
             text=without_alignment_warnings(made.text),
             seconds=round(made.outcome.seconds, 3),
@@ -171,7 +176,7 @@ def _drop_copy(place: Place, case: Case) -> None:
 @contextmanager
 def _opened(subject: Subject) -> Iterator[Place]:
     assert subject.packaged
-    with open_place(subject.packaged, subject.host, subject.libraries) as place:
+    with open_place(subject.packaged, subject.host, *subject.site) as place:
         folders = [given.get(_SEARCH_PATH) for given in (subject.environment, place.environment)]
         if is_foreign(place.manifest):
             # Its own `ggml.sh` would set this, but would also repoint the board's installed blobs.
