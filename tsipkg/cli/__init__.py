@@ -4,8 +4,12 @@ import importlib
 import pkgutil
 
 from invoke.collection import Collection
+from invoke.program import Program
 
-from tsipkg.cli import tasks
+from tsipkg.cli import tasks, usage
+
+usage.keep_bytecode()
+Program.parse_tasks = usage.parse_tasks  # type: ignore[method-assign]
 
 namespace = Collection()
 for _found in pkgutil.iter_modules(tasks.__path__):
