@@ -1,8 +1,9 @@
 """The user's cache folder: toolchains, models, wheels and finished builds, within a size limit."""
 
 import os
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,10 +12,16 @@ import platformdirs
 from tsipkg import files, progress
 from tsipkg.errors import TsipkgError, UsageError
 
-# Only these folders are ever deleted, so TSIPKG_CACHE_DIR may name a folder with other things.
 AREAS = ("builds", "ccache", "downloads", "environments", "go", "models", "objects", "probes")
 DEFAULT_LIMIT_GB = 20.0
-DAY = 24 * 3600
+HOUR = 3600
+DAY = 24 * HOUR
+# A run may use these from its start to its end. It needs the others for moments, but Go notes a
+# use only once an hour.
+_LONG_IN_USE = ("downloads", "environments", "models")
+# TSIPKG_CACHE_DIR may name a folder with a `go` or `models` of the user's: we delete only what is
+# named as we name it, by a hash.
+_OURS = re.compile(r"(.+-[0-9a-f]{12}|(upstream-)?[0-9a-f]{64}(\.json|\.deflate)?|trimmed-to-\d+)")
 
 
 def cache_dir() -> Path:
@@ -42,6 +49,10 @@ def _mark(folder: Path) -> Path:
     return folder.with_name(f"{folder.name}.whole")
 
 
+def _lock(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.lock")
+
+
 def has(area_name: str, name: str) -> bool:
     folder = cache_dir() / area_name / name
     return _mark(folder).exists() and folder.is_dir()
@@ -59,11 +70,15 @@ def entry(area_name: str, name: str, make: Callable[[Path], object]) -> Path:
     """
     folder = area(area_name) / name
     if not has(area_name, name):
-        with files.turn(folder.with_name(f"{name}.lock"), name):
+        with files.turn(_lock(folder), name):
             if not has(area_name, name):
                 discard(folder)
                 folder.mkdir()
-                make(folder)
+                try:
+                    make(folder)
+                except BaseException:
+                    files.remove(folder)
+                    raise
                 _mark(folder).touch()
     _mark(folder).touch()
     return folder
@@ -71,12 +86,12 @@ def entry(area_name: str, name: str, make: Callable[[Path], object]) -> Path:
 
 def limit_bytes() -> int:
     text = os.environ.get("TSIPKG_CACHE_LIMIT_GB") or DEFAULT_LIMIT_GB
-    try:
-        return int(float(text) * 1e9)
-    except (ValueError, OverflowError):
-        raise UsageError(
-            f"TSIPKG_CACHE_LIMIT_GB is '{text}'", "Give a number of gigabytes, such as 20."
-        ) from None
+    with suppress(ValueError, OverflowError):
+        if (limit := int(float(text) * 1e9)) >= 0:
+            return limit
+    raise UsageError(
+        f"TSIPKG_CACHE_LIMIT_GB is '{text}'", "Give a number of gigabytes, such as 20."
+    )
 
 
 def size(path: Path) -> int:
@@ -90,36 +105,69 @@ def size(path: Path) -> int:
     return total
 
 
-def trim() -> None:
-    """Once an hour, drop the longest unused entries until the cache fits its limit.
+def _entries(area_name: str) -> Iterator[Path]:
+    """What is ours in an area, whole or not. An entry's mark and lock go with it."""
+    folder = cache_dir() / area_name
+    if area_name == "go":
+        yield from folder.glob("build/[0-9a-f][0-9a-f]/*-[ad]")
+        return
+    for name in {re.sub(r"\.(whole|lock)$", "", path.name) for path in folder.glob("*")}:
+        hub_model = area_name == "models" and "--" in name and (folder / name / "lock").exists()
+        if hub_model or _OURS.fullmatch(name) or files.ASIDE.fullmatch(name):
+            yield folder / name
 
-    ccache keeps to a quarter of the limit by itself. What was used in the last day stays, as
-    another run may be using it.
+
+def _drop(path: Path) -> None:
+    if not _lock(path).exists():
+        discard(path)
+        return
+    with files.turn(_lock(path), path.name):
+        discard(path)
+        _lock(path).unlink()
+
+
+def trim() -> None:
+    """Once an hour, drop what kills left, then the longest unused entries until the cache fits.
+
+    ccache keeps to a quarter of the limit by itself. What another run may be using stays.
     """
-    root, limit, now = cache_dir(), limit_bytes(), time.time()
+    limit, now = limit_bytes(), time.time()
     stamp = area("probes") / f"trimmed-to-{limit}"
-    if stamp.exists() and now - stamp.stat().st_mtime < 3600:
+    if stamp.exists() and now - stamp.stat().st_mtime < HOUR:
         return
     stamp.touch()
-    entries = []
-    for name in set(AREAS) - {"ccache", "probes"}:
-        for path in (root / name).glob("*"):
-            if path.suffix not in (".whole", ".lock"):
-                with suppress(FileNotFoundError):
-                    used = (_mark(path) if _mark(path).exists() else path).lstat().st_mtime
-                    entries.append((used, size(path), path))
-    excess = sum(entry[1] for entry in entries) - limit * 3 // 4
-    for used, weight, path in sorted(entries):
-        if excess <= 0 or now - used < DAY:
+    excess, idle = -(limit * 3 // 4), []
+    for name in set(AREAS) - {"ccache"}:
+        for path in _entries(name):
+            # Another run may be trimming too, and a shared cache holds other users' entries.
+            with suppress(OSError):
+                whole = _mark(path).exists()
+                used, weight = (_mark(path) if whole else path).lstat().st_mtime, size(path)
+                if now - used > (DAY if name in _LONG_IN_USE else 2 * HOUR):
+                    if files.ASIDE.fullmatch(path.name) or (not whole and _lock(path).exists()):
+                        _drop(path)
+                        continue
+                    idle.append((used, weight, path))
+                excess += weight
+    for _, weight, path in sorted(idle):
+        if excess <= 0:
             break
         progress.detail(f"dropping {path} from the cache")
-        discard(path)
-        excess -= weight
+        with suppress(OSError):
+            _drop(path)
+            excess -= weight
 
 
 def empty() -> None:
+    root = cache_dir()
+    for name in set(AREAS) - {"ccache", "go"}:
+        for path in _entries(name):
+            _drop(path)
+    for path in root.glob("ccache/*"):
+        if re.fullmatch(r"[0-9a-f]|lock|tmp|distcc", path.name):
+            files.remove(path)
+    if (root / "go/build/00").is_dir():
+        files.remove(root / "go/build")
     for name in AREAS:
-        # Marks go first, so that a kill leaves no half folder that passes for whole.
-        for mark in (cache_dir() / name).glob("*.whole"):
-            mark.unlink()
-        files.remove(cache_dir() / name)
+        with suppress(OSError):
+            (root / name).rmdir()

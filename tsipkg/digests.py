@@ -32,7 +32,7 @@ class Digests:
             self._known = msgspec.msgpack.decode(
                 store.read_bytes(), type=dict[bytes, tuple[int, int, int, str]]
             )
-        except (FileNotFoundError, msgspec.DecodeError):
+        except (FileNotFoundError, ValueError, msgspec.DecodeError):
             self._known = {}
 
     def of(self, path: Path | str) -> str:

@@ -3,9 +3,10 @@
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +16,8 @@ import msgspec
 from tsipkg import progress
 
 Stored = TypeVar("Stored")
+
+ASIDE = re.compile(r"\..+\.[0-9]+(\.old)?\.part", re.DOTALL)
 
 
 def sha256(path: Path) -> str:
@@ -51,10 +54,11 @@ def replacing(path: Path) -> Iterator[Path]:
         remove(aside)
 
 
-def sweep(folder: Path) -> None:
+def sweep(folder: Path, deep: bool = False) -> None:
     """Delete what a killed `replacing` left in a folder whose lock the caller holds."""
-    for leftover in folder.glob(".*.[0-9]*.part"):
-        remove(leftover)
+    for path in list(folder.glob("**/.*.part" if deep else ".*.part")):
+        if ASIDE.fullmatch(path.name):
+            remove(path)
 
 
 def write(path: Path, content: bytes | str, mode: int | None = None) -> None:
@@ -90,14 +94,31 @@ def load_state(path: Path, kind: type[Stored]) -> Stored | None:
 
 
 @contextmanager
-def turn(lock: Path, what: str) -> Iterator[None]:
-    """Wait until no other run or thread holds `lock`. The kernel frees it if we are killed."""
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    with lock.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if threading.current_thread() is threading.main_thread():
-                progress.note(f"Waiting for another run to finish with {what}")
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+def turn(lock: Path, what: str, after_kill: Callable[[], None] | None = None) -> Iterator[None]:
+    """Wait until no other run or thread holds `lock`. The kernel frees it if we are killed.
+
+    `after_kill` is called first if that befell the last holder. A holder may delete the lock.
+    """
+    while True:
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        with lock.open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if threading.current_thread() is threading.main_thread():
+                    progress.note(f"Waiting for another run to finish with {what}")
+                fcntl.flock(file, fcntl.LOCK_EX)
+            status = os.fstat(file.fileno())
+            if not (lock.exists() and os.path.samestat(status, lock.stat())):
+                continue
+            if after_kill:
+                # The lock's length says that it is held, and takes no room on a full disk.
+                if status.st_size:
+                    after_kill()
+                file.truncate(1)
+            try:
+                yield
+            finally:
+                if after_kill:
+                    file.truncate(0)
+            return

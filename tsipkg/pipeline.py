@@ -14,6 +14,7 @@ from tsipkg.bundle.scripts import write_installer
 from tsipkg.bundle.stage import archive_path, package
 from tsipkg.recipe.configuration import Configuration
 from tsipkg.source.prepare import prepare_source
+from tsipkg.toolchain.environments import mending
 
 Stage = Literal["blobs", "build", "package", "smoke"]
 # Builds mostly wait for the job limit; this bounds the threads and the bundles held in memory.
@@ -28,7 +29,19 @@ def run(
     model: str | None = None,
 ) -> list[Packaged]:
     """Take builds of one project through the stages, side by side. Returns their archives."""
-    project, limit = configurations[0].project, jobs or Jobs()
+    archives = mending(partial(_run, configurations, until, toolchain, jobs or Jobs(), model))
+    cache.trim()
+    return archives
+
+
+def _run(
+    configurations: Sequence[Configuration],
+    until: Stage,
+    toolchain: str | None,
+    limit: Jobs,
+    model: str | None,
+) -> list[Packaged]:
+    project = configurations[0].project
 
     def check(configuration: Configuration) -> Setup:
         archive_path(configuration)
@@ -60,5 +73,4 @@ def run(
         archives = list(filter(None, process.concurrently(lambda job: job(), work, MAX_AT_ONCE)))
         if archives:
             write_installer(archives, project.dist)
-    cache.trim()
     return archives

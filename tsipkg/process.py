@@ -2,8 +2,10 @@
 
 import os
 import shlex
+import shutil
 import signal
 import subprocess
+import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -20,10 +22,11 @@ Result = TypeVar("Result")
 
 GRACE_SECONDS = 2
 # SIGKILL gives us no chance to clean up. This shell is told which process groups are alive, and
-# stops them when our end of its pipe closes.
+# when our end of its pipe closes it stops them and removes the run's scratch folder.
 _REAPER = f"""
 while read -r line; do groups=$line; done
 [ -z "$groups" ] || {{ kill -TERM $groups; sleep {GRACE_SECONDS}; kill -KILL $groups; }}
+[ ! -d "$1" ] || rm -rf -- "$1"
 """
 
 _guard = threading.Lock()
@@ -32,22 +35,55 @@ _reaper: "subprocess.Popen[bytes] | None" = None
 _cancelled = threading.Event()
 
 
+def _start_reaper(scratch: str = "") -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        ["/bin/sh", "-c", _REAPER, "tsipkg-reaper", scratch],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env={"PATH": f"{os.environ.get('PATH', '')}:{os.defpath}"},
+        bufsize=0,
+        start_new_session=True,
+    )
+
+
 def _track(group: int, alive: bool) -> None:
     global _reaper
     with _guard:
         (_groups.add if alive else _groups.discard)(group)
         if _reaper is None or _reaper.poll() is not None:
-            _reaper = subprocess.Popen(
-                ["/bin/sh", "-c", _REAPER],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                bufsize=0,
-                start_new_session=True,
-            )
+            _reaper = _start_reaper()
         assert _reaper.stdin
         _reaper.stdin.write(" ".join(f"-{each}" for each in _groups).encode() + b"\n")
+
+
+@contextmanager
+def own_tmpdir() -> Iterator[None]:
+    """Put every temporary file, ours and the children's, in one folder that goes however we end."""
+    global _reaper
+    folder = None
+    with suppress(OSError):
+        folder = tempfile.mkdtemp(prefix="tsipkg-")
+    if folder is None:  # `clean` must work on a full disk
+        yield
+        return
+    before = _reaper, tempfile.tempdir, os.environ.get("TMPDIR")
+    with _start_reaper(folder) as _reaper:
+        try:
+            tempfile.tempdir = os.environ["TMPDIR"] = folder
+            yield
+        finally:
+            del os.environ["TMPDIR"]
+            _reaper, tempfile.tempdir, chosen = before
+            if chosen is not None:
+                os.environ["TMPDIR"] = chosen
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _stop_if_cancelled() -> None:
+    if _cancelled.is_set():
+        raise KeyboardInterrupt
 
 
 def _signal(group: int, number: int) -> None:
@@ -62,8 +98,7 @@ def quoted(argv: Argv) -> str:
 @contextmanager
 def started(argv: Argv, **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
     """A running child, with `Popen`'s options. Leaving the block stops it and its children."""
-    if _cancelled.is_set():
-        raise KeyboardInterrupt
+    _stop_if_cancelled()
     progress.detail(f"$ {quoted(argv)}")
     options.setdefault("stdin", subprocess.DEVNULL)
     try:
@@ -76,6 +111,7 @@ def started(argv: Argv, **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
     with child:
         try:
             _track(child.pid, alive=True)
+            _stop_if_cancelled()
             yield child
         finally:
             # Ninja starts compilers in groups of their own, and stops them only on a polite signal.
@@ -84,6 +120,8 @@ def started(argv: Argv, **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
                 child.wait(GRACE_SECONDS)
             _signal(child.pid, signal.SIGKILL)
             _track(child.pid, alive=False)
+            # A child that we stopped must not be recorded as a failed probe or check.
+            _stop_if_cancelled()
 
 
 def capture(

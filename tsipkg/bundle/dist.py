@@ -30,12 +30,17 @@ SIDECARS = (
 )
 
 
+def listed_checksums(project: Project) -> dict[str, str]:
+    path = project.dist / CHECKSUMS
+    text = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+    return {name: digest for digest, name in re.findall(r"(?m)^(\w{64}) [ *](.+)$", text)}
+
+
 def record_checksums(project: Project, sums: Mapping[str, str]) -> None:
     """Add files of dist/, by name, to its SHA256SUMS, and drop those that are gone."""
     path = project.dist / CHECKSUMS
     with files.turn(project.work / "checksums.lock", CHECKSUMS):
-        text = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
-        known = {name: digest for digest, name in re.findall(r"(?m)^(\w{64}) [ *](.+)$", text)}
+        known = listed_checksums(project)
         present = sorted(n for n in known.keys() | sums.keys() if (project.dist / n).is_file())
         files.write(path, "".join(f"{sums.get(n) or known[n]}  {n}\n" for n in present))
 

@@ -6,16 +6,20 @@ import inspect
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from invoke.context import Context
 from invoke.tasks import Task
 
-from tsipkg import progress
+from tsipkg import process, progress
 from tsipkg.cli.terminal import Terminal
-from tsipkg.errors import TsipkgError
+from tsipkg.errors import TsipkgError, UsageError
 
+INTERRUPTED = 130
+PATIENCE_SECONDS = process.GRACE_SECONDS + 1
 SHARED_HELP = {
     "recipe": "A shipped recipe's name, or a path. Default: the nearest tsipkg.yaml.",
     "target": "posix, fpga or another of the recipe's. Default: all of them.",
@@ -31,8 +35,10 @@ SHARED_HELP = {
     "json": "Print JSON in place of the table.",
     "verbose": "Show every command and its output.",
 }
+_FREE_SPACE = "Free some space (`tsipkg clean --all` empties the cache), then run it again."
 _OS_REMEDIES = {
-    errno.ENOSPC: "Free some space (`tsipkg clean --all` empties the cache), then run it again.",
+    errno.ENOSPC: _FREE_SPACE,
+    errno.EDQUOT: _FREE_SPACE,
     errno.EACCES: "Check who owns it, or work in a folder that you can write.",
     errno.EROFS: "Work in a folder that you can write.",
 }
@@ -45,8 +51,13 @@ def command(
 
     def decorate(function: Callable[..., None]) -> "Task[Any]":
         @functools.wraps(function)
-        def body(_context: object, verbose: bool = False, **options: Any) -> None:
+        def body(context: Context, verbose: bool = False, **options: Any) -> None:
             with _reporting(verbose):
+                # Invoke's own flag holds back only what Invoke runs, which is nothing here.
+                if context.config.run.dry:
+                    if not any(option.name == "dry_run" for option in own):
+                        raise UsageError("this task has no dry run", "Leave out --dry.")
+                    options["dry_run"] = True
                 function(**{name: value for name, value in options.items() if value != []})
 
         own = [p for p in inspect.signature(function).parameters.values() if p.name not in without]
@@ -68,13 +79,41 @@ def command(
 
 
 @contextmanager
+def _interruptible(terminal: Terminal) -> Iterator[None]:
+    """A signal unwinds the run. If that stalls, or at a second signal, we leave at once.
+
+    A thread cannot be interrupted in a download or at a lock. Leaving is as safe as any kill.
+    """
+
+    def leave() -> None:
+        try:
+            terminal.interrupted()
+        finally:
+            os._exit(INTERRUPTED)
+
+    def interrupt(*_: object) -> None:
+        if deadline.ident:
+            leave()
+        deadline.start()
+        raise KeyboardInterrupt
+
+    deadline = threading.Timer(PATIENCE_SECONDS, leave)
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, interrupt) for number in heeded}
+    try:
+        yield
+    finally:
+        deadline.cancel()
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
 def _reporting(verbose: bool) -> Iterator[None]:
     terminal = Terminal(verbose)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
     try:
-        with progress.listening(terminal):
+        with _interruptible(terminal), process.own_tmpdir(), progress.listening(terminal):
             yield
             sys.stdout.flush()
     except TsipkgError as error:
@@ -88,5 +127,5 @@ def _reporting(verbose: bool) -> Iterator[None]:
         terminal.failed(TsipkgError(cause or str(error), _OS_REMEDIES.get(error.errno or 0, "")))
         sys.exit(1)
     except KeyboardInterrupt:
-        terminal.said("note", "Interrupted. Run the same command to go on.")
-        sys.exit(130)
+        terminal.interrupted()
+        sys.exit(INTERRUPTED)

@@ -46,6 +46,11 @@ class Terminal:
         if os.environ.get("GITHUB_ACTIONS") == "true":
             self._print(_annotation(error))
 
+    def interrupted(self) -> None:
+        if self._live:
+            self._live.stop()
+        self._print("Interrupted. Run the same command to go on.")
+
     def began(self, activity: Activity) -> None:
         with self._guard:
             self._began[activity] = self._last_shown[activity] = time.monotonic()

@@ -48,11 +48,18 @@ class Project:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Two runs in one folder take turns."""
-        with files.turn(work_folder(self.root) / "lock", str(self.root)):
+        with files.turn(self.work / "lock", str(self.root), after_kill=self._sweep):
+            work_folder(self.root)
             try:
                 yield
             finally:
                 self.digests.save()
+
+    def _sweep(self) -> None:
+        for folder in (self.work, self.dist):
+            files.sweep(folder)
+        for name in ("blobs", "build"):
+            files.sweep(self.work / name, deep=True)
 
 
 def find_recipe(start: Path) -> Path | None:

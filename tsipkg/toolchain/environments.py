@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -17,6 +18,10 @@ from tsipkg.toolchain.record import Package
 
 LOCK_FORMAT = 1
 MIRROR = "TSIPKG_CONDA_MIRROR"
+
+Result = TypeVar("Result")
+
+_in_use: set[Path] = set()
 
 
 class _Format(msgspec.Struct):
@@ -111,14 +116,33 @@ def install(profile: Profile, platform: str | None = None) -> Path:
                 files.write(specs, specs.read_text().replace(f"-rpath {prefix}/lib", ""))
             work.outcome = f"{len(packages)} packages"
 
-    return cache.entry("environments", _entry_name(profile, packages), make)
+    prefix = cache.entry("environments", _entry_name(profile, packages), make)
+    _in_use.add(prefix)
+    return prefix
 
 
-def discard_if_damaged(prefix: Path) -> bool:
+def mending(work: Callable[[], Result]) -> Result:
+    """`work`, and once more if it failed while a toolchain or tool that it used was damaged."""
+    _in_use.clear()
+    try:
+        return work()
+    except UsageError:
+        raise
+    except TsipkgError:
+        # A compiler's error comes this way too, so only files touched since the install are read.
+        damaged = [each for each in sorted(_in_use) if discard_if_damaged(each, quick=True)]
+        if not damaged:
+            raise
+    return work()
+
+
+def discard_if_damaged(prefix: Path, quick: bool = False) -> bool:
     """Check a prefix against its packages' own records; if it fails, have it installed anew."""
+    # Removing the downloads is the install's last change to the folder.
+    trusted = prefix.stat().st_mtime_ns if quick and prefix.exists() else 0
     records = [files.load_state(path, _Installed) for path in prefix.glob("conda-meta/*.json")]
     if records and all(
-        record and all(item.intact(prefix) for item in record.paths_data.paths)
+        record and all(item.intact(prefix, trusted) for item in record.paths_data.paths)
         for record in records
     ):
         return False
@@ -133,10 +157,17 @@ class _File(msgspec.Struct, rename={"path": "_path"}):
     sha256: str = ""
     sha256_in_prefix: str = ""
 
-    def intact(self, prefix: Path) -> bool:
+    def intact(self, prefix: Path, trusted_until_ns: int) -> bool:
+        # Python writes its bytecode anew as it sees fit.
+        if self.path.endswith(".pyc"):
+            return True
+        try:
+            changed = os.lstat(f"{prefix}/{self.path}").st_ctime_ns > trusted_until_ns
+        except OSError:
+            return False
+        if not changed or self.path_type != "hardlink" or self.path.endswith("/specs"):
+            return True
         path, digest = prefix / self.path, self.sha256_in_prefix or self.sha256
-        if self.path_type != "hardlink" or path.name == "specs":
-            return self.path_type == "pyc_file" or os.path.lexists(path)
         return path.is_file() and digest in ("", files.sha256(path))
 
 

@@ -1,5 +1,6 @@
 """What a compiler is, and what it needs to link real programs. Nothing is told from a version."""
 
+import errno
 import os
 import re
 import shutil
@@ -79,13 +80,17 @@ class _Compiler:
             (scratch / name).write_text(text)
 
     def run(self, driver: Path, *words: str) -> "subprocess.CompletedProcess[bytes]":
-        return process.capture(
+        result = process.capture(
             [driver, *self.candidate.flags, *words],
             cwd=self.scratch,
             env=base_environment(self.candidate.origin),
             timeout=SECONDS,
             check=False,
         )
+        # That is no answer about the compiler, and the cache would keep it as one.
+        if os.strerror(errno.ENOSPC).encode() in result.stderr:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.scratch.parent)
+        return result
 
     def must(self, doing: str, driver: Path, *words: str) -> str:
         result = self.run(driver, *words)

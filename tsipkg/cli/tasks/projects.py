@@ -40,12 +40,13 @@ def clean(recipe: str | None = None, all: bool = False) -> None:
     from tsipkg.cleaning import clean_project
     from tsipkg.recipe.project import find_recipe, open_project
 
-    if not all or recipe or find_recipe(Path.cwd()):
-        for kept in clean_project(open_project(recipe)):
-            print(f"kept {kept}: it holds work of yours")
+    project = open_project(recipe) if not all or recipe or find_recipe(Path.cwd()) else None
+    # The cache goes first, as taking the project's turn needs a little room.
     if all:
         cache.empty()
         print(f"emptied {cache.cache_dir()}")
+    for kept in clean_project(project) if project else ():
+        print(f"kept {kept}: it holds work of yours")
 
 
 @command()

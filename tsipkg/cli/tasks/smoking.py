@@ -32,13 +32,14 @@ def smoke(
 
     Example: tsipkg smoke --bundle dist/tsi-ggml-0.1.0.tz --host root@board
     """
-    from tsipkg import pipeline, process
+    from tsipkg import cache, pipeline, process
     from tsipkg.bundle.manifest import open_bundle
     from tsipkg.recipe.configuration import select
     from tsipkg.recipe.project import open_project
     from tsipkg.smoke import stage
     from tsipkg.smoke.machine import Site, site_for
     from tsipkg.smoke.ssh import Remote
+    from tsipkg.toolchain.environments import mending
     from tsipkg.toolchain.resolve import served_by
 
     folders = tuple(Path(folder).expanduser() for folder in libraries)
@@ -74,6 +75,9 @@ def smoke(
         )
         for packaged, site in zip(archives, sites, strict=True)
     ]
-    results = process.concurrently(lambda test: test(), tests, 1 if board else pipeline.MAX_AT_ONCE)
+    at_once = 1 if board else pipeline.MAX_AT_ONCE
+    results = mending(lambda: process.concurrently(lambda test: test(), tests, at_once))
+    if model:
+        cache.trim()
     for packaged, result in zip(archives, results, strict=True):
         print(f"{packaged.archive.name}: passed ({result.where}), sha256 {result.sha256}")
