@@ -199,3 +199,27 @@ def test_a_folder_that_an_enclosing_repository_ignores(tmp_path):
     write(tmp_path / "scratch/p", {"a.c": "", "a.o": "", ".gitignore": "*.o\n", **recipe()})
     tree = prepare(tmp_path / "scratch/p")
     assert tree.files == (".gitignore", "a.c", "tsipkg.yaml") and tree.record.commit is None
+
+
+@pytest.mark.parametrize("depth", [(), ("--depth=1",)])
+def test_a_committed_patch_that_never_applied_stops_the_build(tmp_path, depth):
+    unpatched(tmp_path / "origin")
+    # Upstream's own deletion of a file that the patch deletes is no sign of the patch.
+    commit(tmp_path / "origin", {"src/a.c": "rewritten\n", "src/c.c": None, **recipe()})
+    git(tmp_path, "clone", *depth, (tmp_path / "origin").as_uri(), "clone")
+    with pytest.raises(TsipkgError, match="not applied and does not apply"):
+        prepare(tmp_path / "clone")
+
+
+def test_tracked_files_in_dist_are_sources(tmp_path):
+    commit(tmp_path, {"dist/config.h": "1", "dist/demo.tz": "committed by mistake", **recipe()})
+    write(tmp_path, {"dist/demo.tz": "", "dist/unpacked/demo": ""})
+    tree = prepare(tmp_path)
+    assert tree.files == ("dist/config.h", "tsipkg.yaml") and not tree.record.dirty
+    write(tmp_path, {"dist/config.h": "2"})
+    assert prepare(tmp_path).record.dirty
+
+
+def test_sources_in_no_repository_are_uncommitted(tmp_path):
+    write(tmp_path, {"a.c": "", **recipe()})
+    assert prepare(tmp_path).record.dirty

@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import pytest
 
 from tests.source.forks import (
@@ -15,6 +18,7 @@ from tests.source.forks import (
     vendored_fork,
     write,
 )
+from tsipkg import files
 from tsipkg.recipe.project import open_project
 from tsipkg.source.prepare import clean_source
 
@@ -173,3 +177,77 @@ def test_an_unapplied_patch_is_not_synced_away(tmp_path):
     commit(tmp_path, recipe())
     assert "apply-patch" in run(tmp_path, "sync", 1, to="main")
     assert "--to cannot be" in run(tmp_path, "sync", 2, to="main:other")
+
+
+def test_the_forks_own_branch_is_not_taken_for_upstream(tmp_path):
+    in_tree_fork(tmp_path)
+    assert "a commit of the fork" in run(tmp_path, "sync", 2, to="main")
+    assert "sync-" not in git(tmp_path, "branch")
+
+
+def test_a_conflict_in_a_name_that_is_not_utf8(tmp_path):
+    name = os.fsdecode(b"caf\xe9.c")
+    in_tree_fork(tmp_path, {name: "fork\n"}, {name: "base\n"})
+    advance(tmp_path, {name: "up\n"})
+    run(tmp_path, "sync", 1, to="upstream")
+    write(worktree(tmp_path), {name: "both\n"})
+    run(tmp_path, "sync", resume=True)
+    assert "+both" in (worktree(tmp_path) / PATCH).read_text(errors="replace")
+
+
+def test_a_submodule_that_both_sides_moved(tmp_path):
+    def point(folder, digit):
+        git(folder, "update-index", "--add", "--cacheinfo", f"160000,{digit * 40},kernels")
+
+    commit(tmp_path, UPSTREAM)
+    (tmp_path / "kernels").mkdir()
+    point(tmp_path, "1")
+    base = commit(tmp_path, {})
+    git(tmp_path, "checkout", "-qb", "upstream")
+    point(tmp_path, "3")
+    commit(tmp_path, {})
+    git(tmp_path, "checkout", "-q", "main")
+    point(tmp_path, "2")
+    commit(tmp_path, {})
+    run(tmp_path, "regenerate-patch", base=base)
+    commit(tmp_path, {})
+    run(tmp_path, "sync", 1, to="upstream")
+    said = run(tmp_path, "sync", 1, resume=True)
+    assert f"the fork has {'2' * 40}, upstream has {'3' * 40}" in said
+    point(worktree(tmp_path), "4")
+    run(tmp_path, "sync", resume=True)
+    assert "4" * 40 in git(worktree(tmp_path), "ls-tree", "HEAD", "kernels")
+
+
+def test_a_sync_is_not_ended_from_a_copy_or_another_branch(tmp_path):
+    root = tmp_path / "fork"
+    in_tree_fork(root)
+    advance(root, {"src/a.c": "rewritten\n"})
+    run(root, "sync", 1, to="upstream")
+    shutil.copytree(root, tmp_path / "copy")
+    assert f"began in {root}," in run(tmp_path / "copy", "sync", 1, abort=True)
+    assert (worktree(root) / "src/a.c").exists()
+    git(root, "checkout", "-q", "upstream")
+    assert "the branch on which it began" in run(root, "sync", 2, resume=True)
+
+
+def test_a_series_that_upstream_took_whole_still_applies(tmp_path):
+    root, up = vendored_fork(tmp_path)
+    commit(up, {f"src/{name}.c": text(f"src/{name}.c", line3="fork") for name in "abc"})
+    assert "0 clean, 3 dropped" in run(root, "sync", to="main")
+    git(root, "merge", "--ff-only", worktree(root).name)
+    run(root, "apply-patch")
+    run(root, "regenerate-patch", check=True)
+
+
+@pytest.mark.parametrize(("version", "status"), [("2.34.1", 0), ("2.25.1", 1)])
+def test_an_old_git_is_named_before_anything_starts(tmp_path, monkeypatch, version, status):
+    root, old = tmp_path / "fork", tmp_path / "bin/git"
+    in_tree_fork(root)
+    advance(root, {"docs/build.md": "newer\n"})
+    script = f'[ "$1" != --version ] || exec echo git version {version}'
+    files.write(old, f'#!/bin/sh\n{script}\nexec "{shutil.which("git")}" "$@"\n', 0o755)
+    monkeypatch.setenv("PATH", f"{old.parent}{os.pathsep}{os.environ['PATH']}")
+    assert ("needs git 2.34" in run(root, "apply-patch", status)) == bool(status)
+    assert f"git on PATH is {version[:4]}" in run(root, "sync", 1, to="upstream")
+    assert "sync-" not in git(root, "branch") and not (root / ".tsipkg/sync.json").exists()

@@ -22,10 +22,11 @@ from tests.source.forks import (
 from tsipkg import files
 from tsipkg.errors import TsipkgError, UsageError
 from tsipkg.recipe.project import open_project
-from tsipkg.recipe.schema.source import Copy
+from tsipkg.recipe.schema.source import Copy, Upstream
 from tsipkg.source.filters import read_filter
 from tsipkg.source.prepare import clean_source, planned_source
 from tsipkg.source.recognise import recognise
+from tsipkg.source.upstream import public_url
 
 
 @pytest.fixture
@@ -199,3 +200,22 @@ def test_a_work_folder_put_back_to_upstream_is_patched_again(tmp_path):
     git(root / "engine/vendor", "checkout", "-f", "HEAD~3")
     assert "applied it" in run(root, "apply-patch")
     assert on_disk(root) == patched
+
+
+def test_a_patch_without_a_number_is_not_passed_over_in_silence(tmp_path):
+    root, _ = vendored_fork(tmp_path)
+    assert "not applied with" not in run(root, "apply-patch")
+    write(root, {"engine/patches/fix.patch": ""})
+    assert "not applied with the series:\n  fix.patch" in run(root, "apply-patch")
+
+
+@pytest.mark.parametrize(
+    ("given", "public"),
+    [
+        ("https://token@example.org/r.git?key=1", "https://example.org/r.git"),
+        ("ssh://git:p@ss@example.org/r.git", "ssh://example.org/r.git"),
+        ("ssh://git@example.org/r.git", "ssh://git@example.org/r.git"),
+    ],
+)
+def test_an_address_loses_its_secrets_but_not_its_ssh_user(given, public):
+    assert public_url(Upstream(git=given, commit="abc1234")) == public

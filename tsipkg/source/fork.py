@@ -1,6 +1,7 @@
 """A fork: where its base, patches and work folder are, from a recipe or from its own files."""
 
 import fnmatch
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,11 +15,13 @@ from tsipkg import files
 from tsipkg.errors import UsageError
 from tsipkg.recipe.project import Project, find_recipe, open_project, work_folder
 from tsipkg.recipe.schema.source import Source
-from tsipkg.source.git import top_folder
+from tsipkg.source.git import is_own, top_folder, users_git
+from tsipkg.source.patch import read_saved
 from tsipkg.source.pin import Pin
 
 BASE_FILE = "UPSTREAM_BASE_COMMIT"
 PATCH_FILE = "consolidated-patch.patch"
+SYNC_FILE = ".tsipkg/sync.json"
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,16 @@ class Fork:
         return Pin(self.source.base_file or self.root / BASE_FILE)
 
     @property
+    def pin_file(self) -> Path:
+        """The file that states the pin: one of its own, or the recipe that has it."""
+        if self.pin:
+            return self.pin.file
+        stating = (path for path in self.recipe_files if self.recipe_pin().search(read_saved(path)))
+        if found := next(stating, None):
+            return found
+        raise UsageError("sync cannot find the pin in the recipe", "Write it as 'commit: ID'.")
+
+    @property
     def revision(self) -> str | None:
         """The pinned commit, as written; None for a folder or an archive."""
         if self.pin:
@@ -84,6 +97,13 @@ class Fork:
         return [*self.series_files, *([patch] if patch and patch.exists() else [])]
 
     @property
+    def unused_patches(self) -> list[str]:
+        """Files in the series' folder that look like patches, and that nothing applies."""
+        folder, used = self.source.series, set(self.patch_files)
+        beside = (path for path in (folder.iterdir() if folder else ()) if path not in used)
+        return [path.name for path in beside if path.suffix.lower() in (".patch", ".diff")]
+
+    @property
     def own_files(self) -> list[str]:
         """An in-tree fork's base file and patch, which no patch holds."""
         if self.source.upstream or not self.pin or not self.patch_file:
@@ -95,6 +115,17 @@ class Fork:
     def exclusions(self) -> list[str]:
         commented = self.pin.exclusions() if self.pin and not self.source.upstream else ()
         return list(dict.fromkeys([*self.own_files, *self.source.exclude, *commented]))
+
+    def has_uncommitted(self, *paths: Path) -> bool:
+        """Whether `paths` hold any such file, but for tsipkg's own and the work folder's."""
+        top = top_folder(self.root)
+        assert top
+        changed = users_git(top).status(*(path for path in paths if path.is_relative_to(top)))
+        return any(
+            not is_own(os.path.relpath(top / name, self.root), untracked=code == "??")
+            for code, name in changed
+            if not (self.source.upstream and (top / name).is_relative_to(self.folder))
+        )
 
     def moved(self, old: Path, new: Path) -> "Fork":
         """The same fork in another checkout: every path under `old` is now under `new`."""
@@ -160,6 +191,8 @@ def open_fork(recipe: str | None = None, start: Path | None = None, new: bool = 
     if not bare:
         raise UsageError(
             f"there is no {BASE_FILE} and no tsipkg.yaml in {start} or above it",
-            "Start a fork with `tsipkg regenerate-patch --base REV`, or run `tsipkg init`.",
+            "A sync is under way here. Check out the branch on which it began."
+            if (start / SYNC_FILE).exists()
+            else "Start a fork with `tsipkg regenerate-patch --base REV`, or run `tsipkg init`.",
         )
     return Fork(bare, Source())

@@ -1,6 +1,8 @@
 """Running git, either as the user has set it up or with nobody's settings."""
 
+import functools
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -12,7 +14,9 @@ from typing import Self
 from tsipkg import process
 from tsipkg.errors import TsipkgError
 
+OLDEST_GIT = (2, 34)
 OWN_FOLDERS = (".tsipkg/", "dist/")
+_RELEASED = re.compile(r"dist/(SHA256SUMS|tsi-[^/]+-install\.sh|[^/]+\.(tz|tgz|tar\.gz)(\.[^/]+)?)")
 # A hook or an alias that runs us has set these for some other repository.
 _LOCATING = {
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_PREFIX"),
@@ -31,6 +35,28 @@ _NO_SETTINGS = {
 }
 # As `info/attributes` this outranks every `.gitattributes`: a file is its bytes.
 VERBATIM = "* -text -ident !eol !filter !working-tree-encoding !diff !merge !conflict-marker-size\n"
+
+
+@functools.cache
+def _version(_search_path: str | None) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", process.output(["git", "--version"]))[:2]))
+
+
+def require_git(purpose: str, oldest: tuple[int, int] = OLDEST_GIT) -> None:
+    """An older git rejects some options in ways that read as a missing commit."""
+    if (found := _version(os.environ.get("PATH"))) < oldest:
+        wanted, has = (".".join(map(str, version)) for version in (oldest, found))
+        raise TsipkgError(
+            f"{purpose} needs git {wanted} or later, and the git on PATH is {has}",
+            "Put a newer git first on PATH. conda-forge has one, and so has ppa:git-core/ppa.",
+        )
+
+
+def is_own(name: str, untracked: bool) -> bool:
+    """Whether tsipkg made this file of a project, which may track sources in dist/ as well."""
+    if not name.startswith(OWN_FOLDERS):
+        return False
+    return untracked or not name.startswith("dist/") or bool(_RELEASED.fullmatch(name))
 
 
 def joined(names: Iterable[str]) -> bytes:
@@ -92,12 +118,14 @@ class Git:
         asked = ("--others", "--ignored", "--exclude-standard", "--directory")
         return self.fields("ls-files", "-z", *asked, "--no-empty-directory")
 
-    def uncommitted(self, *paths: str | Path, untracked: bool = True) -> list[str]:
-        """Changed and untracked files among `paths`, named from the top of the repository."""
+    def status(self, *paths: str | Path, untracked: bool = True) -> list[tuple[str, str]]:
+        """git's two letters for each changed or untracked file, and its name from the top."""
         shown = ("-uall" if untracked else "-uno", "--ignore-submodules=none", "--no-renames")
-        return [
-            line[3:] for line in self.fields("status", "--porcelain", "-z", *shown, "--", *paths)
-        ]
+        lines = self.fields("status", "--porcelain", "-z", *shown, "--", *paths)
+        return [(line[:2], line[3:]) for line in lines]
+
+    def uncommitted(self, *paths: str | Path, untracked: bool = True) -> list[str]:
+        return [name for _, name in self.status(*paths, untracked=untracked)]
 
     def snapshot(self, also: Iterable[str] = ()) -> str:
         """The tree of the tracked files, and of `also`, as they are on disk. Stages nothing."""
@@ -153,6 +181,7 @@ def top_folder(folder: Path) -> Path | None:
 
 def own_repository(folder: Path, purpose: str) -> Git:
     """The repository whose top is `folder`."""
+    require_git(purpose)
     git = users_git(folder)
     if not (folder / ".git").exists() or not git.text("rev-list", "-1", "--all"):
         raise TsipkgError(

@@ -9,7 +9,7 @@ from tsipkg.source import journal
 from tsipkg.source.fork import Fork
 from tsipkg.source.git import Git, listed, users_git
 from tsipkg.source.patch import Patch, read_patch
-from tsipkg.source.store import Store, fetch_blobs, open_store
+from tsipkg.source.store import GITLINK, Store, fetch_blobs, open_store
 
 # How far back to look for the commit that a patch was written from.
 MAX_COMMITS = 50
@@ -131,16 +131,26 @@ def is_committed_fork(fork: Fork, verdict: Verdict) -> bool:
         return False
     if not git.text("ls-tree", "HEAD", "--", fork.patch_file, check=False):
         return False
-    if git.is_shallow():
-        return True
-    intact = set(verdict.names) - set(verdict.differing)
-    return bool(intact - set(git.uncommitted()))
+    if not (added := read_patch(fork.patch_file).new_lines()):
+        return bool(set(verdict.names) - set(verdict.differing) - set(git.uncommitted()))
+    with open_store(git) as store:
+        entries = store.entries(git.text("rev-parse", "HEAD"))
+        texts = (
+            store.content(entry)
+            for name in verdict.names
+            if (entry := entries.get(name)) and entry.mode != GITLINK
+        )
+        kept = added & {line.strip() for text in texts for line in text.split(b"\n")}
+    return 2 * len(kept) >= len(added)
 
 
 def diverged(fork: Fork, verdict: Verdict) -> TsipkgError:
+    shallow = (fork.root / ".git").exists() and users_git(fork.root).is_shallow()
     return TsipkgError(
         f"diverged: the patch is not applied and does not apply, in:{listed(verdict.differing)}",
         "Nothing was changed. If those files are right, commit them and run "
-        "`tsipkg regenerate-patch`; if not, restore them with git.",
+        "`tsipkg regenerate-patch`; if not, restore them with git."
+        + " With the history from `git fetch --unshallow`, it may prove applied."
+        * shallow,
         file=fork.patch_file,
     )

@@ -8,7 +8,7 @@ from tsipkg import progress
 from tsipkg.errors import TsipkgError
 from tsipkg.source.store import Entry, Store
 
-OLDEST_GIT = (2, 38)
+MERGING_GIT = (2, 38)  # the first with `merge-tree --write-tree`
 Fate = Literal["clean", "dropped", "moved", "resolved", "remembered", "conflict"]
 # For each of git's stages that a conflict has: 1 the old upstream, 2 the fork, 3 the new upstream.
 Stages = dict[int, Entry]
@@ -37,8 +37,6 @@ def merge(store: Store, base: str, fork: str, upstream: str) -> Merge:
     import git
 
     command = git.Git(store.folder)
-    if command.version_info[:2] < OLDEST_GIT:
-        raise TsipkgError("sync needs git 2.38 or later", "Put a newer git first on PATH.")
     root = store.fixed_commit(base, None, b"base\n")
     # Git labels the sides of a conflict with the names that it is given.
     for name, tree in (("fork", fork), ("upstream", upstream)):

@@ -70,6 +70,12 @@ class Patch:
         """The id, perhaps shortened, of each file before and after; all zeros if it is absent."""
         return [(old.decode(), new.decode()) for old, new in _INDEX.findall(self.text)]
 
+    def new_lines(self) -> set[bytes]:
+        """The lines that it adds and shows nowhere else, stripped, less those with no word."""
+        lines = re.findall(rb"(?m)^(?!\+\+\+ )([-+ ])(.*)", self.text)
+        old = {line.strip() for mark, line in lines if mark != b"+"}
+        return {line.strip() for _, line in lines if re.search(rb"\w", line)} - old
+
     def without_submodules(self) -> "Patch":
         kept = (part for part in _SECTION.split(self.text) if not _GITLINK.search(part))
         return Patch(self.file, b"".join(kept), self.converted)

@@ -13,7 +13,7 @@ from tsipkg.errors import TsipkgError, UsageError
 from tsipkg.recipe.project import Project
 from tsipkg.source import copies, in_tree, journal, sync_state, upstream, vendored
 from tsipkg.source.fork import Fork, excludes, fork_of
-from tsipkg.source.git import OWN_FOLDERS, Git, listed, top_folder, users_git
+from tsipkg.source.git import listed, top_folder, users_git
 from tsipkg.source.patch import read_patch
 from tsipkg.source.store import GITLINK
 from tsipkg.source.tree import SourceRecord, SourceTree, list_files, tracking
@@ -54,9 +54,10 @@ def prepare_source(project: Project) -> SourceTree:
             base = re.sub(r"^[0-9A-F]{7,}$", lambda id: id[0].lower(), fork.pin.read())
     patches = fork.patch_files if source or _has_patch(fork) else []
     text = b"".join(read_patch(path).text for path in patches)
+    inputs = [fork.root, *fork.recipe_files, *fork.patch_files]
     record = SourceRecord(
         commit=commit or None,
-        dirty=edited or bool(git and _uncommitted(fork, git)),
+        dirty=edited or (fork.has_uncommitted(*inputs) if git else not source),
         upstream=url,
         base=base,
         patch_sha256=hashlib.sha256(text).hexdigest() if patches else None,
@@ -104,6 +105,8 @@ def _patch_vendored(fork: Fork, digests: Digests | None, adopt: bool) -> tuple[b
     if fork.patch_file and not fork.patch_file.exists():
         read_patch(fork.patch_file)
     sync_state.require_settled(fork)
+    if unused := fork.unused_patches:
+        progress.warn(f"not named NUMBER-*.patch, so not applied with the series:{listed(unused)}")
     changed = vendored.update(fork, digests)
     _initialise_submodules(fork)
     return changed, copies.refresh(fork, digests, adopt)
@@ -152,16 +155,6 @@ def _initialise_submodules(fork: Fork) -> None:
             except TsipkgError as error:
                 remedy = "Check that you can read its repository, or take it out of 'submodules'."
                 raise TsipkgError(error.cause, remedy) from error
-
-
-def _uncommitted(fork: Fork, git: Git) -> bool:
-    top = top_folder(fork.root)
-    assert top
-    inputs = [*fork.recipe_files, *fork.patch_files]
-    changed = git.uncommitted(".", *(path for path in inputs if path.is_relative_to(top)))
-    own = [f"{fork.root}/{name}" for name in OWN_FOLDERS]
-    own += [f"{fork.folder}/"] if fork.source.upstream else []
-    return any(not f"{top}/{name}".startswith(tuple(own)) for name in changed)
 
 
 def _epoch(commit_time: str) -> int:

@@ -71,6 +71,9 @@ def draft(fork: Fork, store: Store, base: str, commits: list[str], tree: str) ->
     if folder := fork.source.series:
         texts = dict.fromkeys(fork.series_files)
         texts.update(series.export(store, commits, folder, fork.series_files))
+        if texts and not any(texts.values()):
+            # git keeps no empty folder, and the recipe still names this one.
+            texts[folder / ".gitkeep"] = b""
     mails = [p.name for p, text in texts.items() if not p.exists() or p.read_bytes() != text]
     if fork.patch_file:
         below = [base, *commits][-1]

@@ -92,9 +92,30 @@ def present(git: Git, merge: Merge) -> None:
     _set_stages(git, merge.conflicts)
 
 
+def _is_submodule(stages: Stages) -> bool:
+    return any(entry.mode == GITLINK for entry in stages.values())
+
+
+def _is_checked_out(git: Git, name: str) -> bool:
+    return (git.folder / name / ".git").exists()
+
+
+def _sides(stages: Stages) -> str:
+    named = (("the fork", stages.get(2)), ("upstream", stages.get(3)))
+    return ", ".join(f"{side} has {entry.id if entry else 'none'}" for side, entry in named)
+
+
 def collect(git: Git, store: Store, merge: Merge) -> str:
     """The tree that the user has made of `merge`. An edit resolves a file, as `git add` does."""
     unmerged = {row.split("\t", 1)[1] for row in git.fields("ls-files", "-z", "--unmerged")}
+    pointers = (n for n in unmerged if _is_submodule(merge.conflicts.get(n, {})))
+    if empty := [n for n in pointers if (git.folder / n).is_dir() and not _is_checked_out(git, n)]:
+        raise TsipkgError(
+            f"these submodules are still in conflict in {git.folder}:"
+            + listed(f"{name}: {_sides(merge.conflicts[name])}" for name in empty),
+            f"Choose a commit there: `git update-index --cacheinfo {GITLINK},COMMIT,PATH`. "
+            "Then run `tsipkg sync --resume`.",
+        )
     tree = git.snapshot(name for name in unmerged if is_file(git.folder, name))
     edited, entries = store.changes(merge.tree, tree), store.entries(tree)
     marked = [

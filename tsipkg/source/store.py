@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tsipkg.source.git import NAMELESS, VERBATIM, Git, joined, plain_git
+from tsipkg.source.git import NAMELESS, VERBATIM, Git, joined, plain_git, require_git
 
 GITLINK = "160000"
 _CONFIG = """\
@@ -118,6 +118,8 @@ class Store(Git):
 @contextmanager
 def open_store(repository: Git | None = None, keep: bool = False) -> Iterator[Store]:
     """A store that reads `repository`'s objects and, with `keep`, adds its own to them."""
+    if repository:
+        require_git("patching")
     with tempfile.TemporaryDirectory(prefix="tsipkg-") as name:
         folder = Path(name).resolve()
         for part in ("objects/info", "refs", "info"):

@@ -1,17 +1,33 @@
 """The record of a sync under way, and the work trees that syncs leave."""
 
+import os
 from pathlib import Path
+from typing import Self
 
 import msgspec
 
 from tsipkg import files
 from tsipkg.errors import TsipkgError
 from tsipkg.source import vendored
-from tsipkg.source.fork import Fork
-from tsipkg.source.git import OWN_FOLDERS, top_folder, users_git
-from tsipkg.source.merge import Merge
+from tsipkg.source.fork import SYNC_FILE, Fork
+from tsipkg.source.git import top_folder, users_git
+from tsipkg.source.merge import Merge, Stages
 
 FORMAT = 1
+
+
+class Shown(msgspec.Struct, frozen=True):
+    """A `Merge` as JSON can hold it: names need not be UTF-8."""
+
+    tree: str
+    conflicts: list[tuple[bytes, Stages]]
+
+    @classmethod
+    def of(cls, merge: Merge) -> Self:
+        return cls(merge.tree, [(os.fsencode(n), stages) for n, stages in merge.conflicts.items()])
+
+    def merge(self) -> Merge:
+        return Merge(self.tree, {os.fsdecode(name): stages for name, stages in self.conflicts})
 
 
 class SyncState(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,12 +45,12 @@ class SyncState(msgspec.Struct, frozen=True, kw_only=True):
     """For each patch that was in conflict, the tree that the user made of it."""
     waiting: int | None = None
     """The patch whose conflicts are in the work tree now."""
-    shown: Merge | None = None
+    shown: Shown | None = None
     committed: bool = False
 
 
 def state_file(root: Path) -> Path:
-    return root / ".tsipkg" / "sync.json"
+    return root / SYNC_FILE
 
 
 def find_root(start: Path) -> Path | None:
@@ -48,6 +64,13 @@ def load(root: Path) -> SyncState:
         raise TsipkgError(
             "the record of this sync is damaged, or from a newer tsipkg",
             "Upgrade tsipkg; or delete it, and the sync's branch and work tree, to start again.",
+            file=state_file(root),
+        )
+    if not state.worktree.resolve().is_relative_to((root / ".tsipkg").resolve()):
+        # git's own note of the work tree names the old place too.
+        raise TsipkgError(
+            f"this sync began in {state.worktree.parents[2]}, which was moved or copied here",
+            "Go on with it there, or delete this file to start another here.",
             file=state_file(root),
         )
     return state
@@ -86,12 +109,9 @@ def clean(fork: Fork) -> list[Path]:
         if not top or not (worktree / ".git").exists():
             continue
         there = fork.moved(top, worktree)
-        own = tuple(f"{there.root}/{name}" for name in OWN_FOLDERS)
-        changed = [f"{worktree}/{name}" for name in users_git(worktree).uncommitted()]
-        if fork.source.upstream:
-            own += (f"{there.folder}/",)
-            if there.folder.exists() and not vendored.is_disposable(there.folder):
-                continue
-        if all(name.startswith(own) for name in changed):
+        vendor = fork.source.upstream and there.folder.exists()
+        if vendor and not vendored.is_disposable(there.folder):
+            continue
+        if not there.has_uncommitted(worktree):
             remove_worktree(fork.root, worktree)
     return [folder] if any(folder.glob("*")) else []

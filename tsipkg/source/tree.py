@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from tsipkg.source.git import OWN_FOLDERS, Git, top_folder, users_git
+from tsipkg.source.git import Git, is_own, top_folder, users_git
 from tsipkg.source.store import open_store
 
 
@@ -17,7 +17,7 @@ class SourceRecord(msgspec.Struct, frozen=True, kw_only=True):
     commit: str | None = None
     """Of the fork's repository."""
     dirty: bool = False
-    """There are uncommitted sources or recipes, or edits that the patch does not hold."""
+    """Sources or recipes are in no commit, or there are edits that the patch does not hold."""
     upstream: str | None = None
     """Upstream's URL, without credentials."""
     base: str | None = None
@@ -47,15 +47,16 @@ def tracking(folder: Path) -> Git | None:
 
 def list_files(folder: Path, git: Git | None) -> list[str]:
     """`SourceTree.files`, where `git` is the repository that tracks `folder`, if one does."""
-    listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    listing = ("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
     if git:
-        names = git.fields(*listing)
+        rows = git.fields(*listing)
     else:
         with open_store() as store:
-            names = store.at(folder).fields(*listing)
+            rows = store.at(folder).fields(*listing)
     found: set[str] = set()
-    for name in names:
-        if name.startswith(OWN_FOLDERS) or "/.tsipkg/" in name:
+    for row in rows:
+        name, untracked = row[2:], row.startswith("?")
+        if is_own(name, untracked) or "/.tsipkg/" in name:
             continue
         try:
             mode = os.lstat(f"{folder}/{name}").st_mode

@@ -26,7 +26,9 @@ def public_url(upstream: Upstream) -> str | None:
 
 
 def _redacted(text: str) -> str:
-    return re.sub(r"(://[^\s?']*)\?[^\s']*", r"\1", re.sub(r"://[^/\s]*@", "://", text))
+    # An ssh login name is no secret, and submodules with relative addresses need it.
+    text = re.sub(r"(ssh://[^/\s:@]*@)(?![^/\s]*@)|://[^/\s]*@", lambda m: m[1] or "://", text)
+    return re.sub(r"(://[^\s?']*)\?[^\s']*", r"\1", text)
 
 
 def identity(fork: Fork, digests: Digests | None) -> str:
