@@ -6,10 +6,11 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from tsipkg import files
+from tsipkg import files, progress
 from tsipkg.bundle.manifest import MANIFEST_SUFFIX, decode_manifest, sidecar
 from tsipkg.errors import TsipkgError, UsageError
 from tsipkg.publish.release import Asset, Release, Shipment, still_to_ship, strays
+from tsipkg.publish.versions import is_later
 
 LOCK_FILE = ".tsipkg-publish.lock"
 
@@ -47,7 +48,9 @@ def publish_to_folder(release: Release, folder: Path, dry_run: bool = False) -> 
                 for asset in missing:
                     _copy(asset, aside / asset.name)
         for link, target in links.items():
-            if not _leads_to_newer(link, release):
+            if is_later(other := _version_at(link, release), than=release.version):
+                progress.note(f"{link.name} stays at {other}, which is the later version")
+            else:
                 with files.replacing(link) as aside:
                     aside.symlink_to(target)
     return Shipment(str(home), missing)
@@ -93,18 +96,5 @@ def _latest_links(release: Release, home: Path) -> dict[Path, str]:
     return links
 
 
-def _order(version: str) -> tuple[list[int], bool, list[int]] | None:
-    """1.0-rc1, 1.0-rc2, 1.0, 1.0+3.gabc and 1.0.1 are in order. A commit id has none."""
-    match = re.match(r"v?(\d+(?:\.\d+)*)([-~a-z]?)(.*)", re.sub(r"[.+]g\w+$", "", version))
-    if not match:
-        return None
-    release, later = ([int(n) for n in re.findall(r"\d+", match[part])] for part in (1, 3))
-    return release, not match[2], later
-
-
-def _leads_to_newer(link: Path, release: Release) -> bool:
-    if not link.exists():
-        return False
-    theirs = _order(link.readlink().parts[0].removeprefix(f"{release.name}-"))
-    ours = _order(release.version)
-    return bool(theirs and ours and theirs > ours)
+def _version_at(link: Path, release: Release) -> str:
+    return link.readlink().parts[0].removeprefix(f"{release.name}-") if link.exists() else ""

@@ -57,7 +57,9 @@ def clear(packaged: Packaged, waiver: str = "") -> Cleared:
     if manifest.source.dirty:
         raise TsipkgError(
             f"{name} was built from uncommitted sources",
-            "Commit or remove what `git status` shows, and run `tsipkg release`.",
+            "Commit or remove what `git status` shows, and run `tsipkg release`."
+            if manifest.source.commit
+            else "Commit them to a git repository, and run `tsipkg release`.",
         )
     if manifest.toolchain.fallback:
         raise TsipkgError(

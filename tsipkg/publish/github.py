@@ -15,9 +15,9 @@ from tsipkg.bundle.manifest import MANIFEST_SUFFIX
 from tsipkg.errors import TsipkgError, UsageError
 from tsipkg.publish.github_api import Api, TransientError, retrying
 from tsipkg.publish.release import Asset, Release, Shipment, still_to_ship, strays
+from tsipkg.publish.versions import is_prerelease
 
 MAX_ASSET_BYTES = 2 << 30
-_PRERELEASE = re.compile(r"(?i)(?<![a-z])(alpha|beta|rc|pre|preview|dev|nightly)(?![a-z])")
 
 
 class _Page(msgspec.Struct):
@@ -200,7 +200,7 @@ def publish_to_github(release: Release, name: str, dry_run: bool = False) -> Shi
         draft = fields | {
             "name": f"{release.name} {release.version}",
             "draft": True,
-            "prerelease": bool(_PRERELEASE.search(release.version)),
+            "prerelease": is_prerelease(release.version),
         }
         create = partial(api.call, "POST", f"{repository.path}/releases", _Page, json=draft)
         # A request that failed may have made the draft all the same.
