@@ -49,6 +49,15 @@ def test_install_upgrade_rollback_and_uninstall(any_board, tmp_path, port):
     assert (board.folder / "users").read_text() == "demo\n"
 
 
+def test_an_upgrade_does_not_enable_the_service_again(board, tmp_path, port):
+    real = (board.bin / "systemctl").read_text()
+    board.stand_in("systemctl", f'echo "$*" >>"$BOARD/asked"\n{real}')
+    for version in "12":
+        board.install(installer_of(tmp_path, **serving(port, version)))
+    assert running(port) == "2"
+    assert (board.folder / "asked").read_text().count("-q enable ") == 1
+
+
 def test_an_edited_unit_survives_even_if_it_moves_the_port(any_board, tmp_path, port):
     board, moved = any_board, free_port()
     board.install(installer_of(tmp_path, **serving(port, "1")))
