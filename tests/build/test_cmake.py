@@ -85,7 +85,7 @@ def test_a_second_clone_is_restored_and_a_damaged_entry_is_not(project, build, t
 def test_a_failure_shows_the_first_error_and_the_log(project, build):
     append(project / "main.c", "int first = missing_name;\nint second = another_name;\n")
     said = build(status=1)
-    assert "main.c:7:13: error: 'missing_name' undeclared" in said
+    assert "\nmain.c:7:13: error: 'missing_name' undeclared" in said
     assert "another_name" not in said
     log = said.rpartition("Log: ")[2].strip()
     assert "another_name" in (project / log).read_text()

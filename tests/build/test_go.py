@@ -119,3 +119,37 @@ def test_march_native_in_a_cgo_directive_is_refused(tmp_path):
     edit(tmp_path / "main.go", "-march=native", "-O1")
     append(tmp_path / "main.go", "var broken int = missing\n")
     assert "undefined: missing" in tsipkg(tmp_path, "build", "--target=posix", status=1)
+
+
+@pytest.mark.full
+def test_go_sees_ignored_embedded_files_and_the_recipe_but_not_the_users_settings(tmp_path):
+    main = """
+        package main
+
+        import "embed"
+
+        //go:embed web
+        var web embed.FS
+
+        func main() {
+            pages, _ := web.ReadDir("web")
+            text, _ := web.ReadFile("web/a")
+            println(len(pages), string(text), linking)
+        }
+    """
+    recipe = "extends: linux\nname: x\nsteps: {go: {kind: go, program: x}}\n"
+    tree = {"go.mod": MIXED["go/go.mod"], "main.go": main, ".gitignore": "web/\n", "web/a": "old"}
+    tree |= {"pure.go": '//go:build !cgo\n\npackage main\n\nconst linking = "static"\n'}
+    tree |= {"tsipkg.yaml": recipe + "environment: {CGO_ENABLED: 0}\n"}
+    project = checkout(tmp_path / "project", tree)
+    write_tree(tmp_path, {"go.work": "use ./absent\n", "config/go/env": "GOEXPERIMENT=absent\n"})
+
+    def says():
+        tsipkg(project, "build", "--target=posix", env={"XDG_CONFIG_HOME": tmp_path / "config"})
+        return subprocess.getoutput(str(built(project, "bin/x")))
+
+    assert says() == "1 old static"
+    write_tree(project, {"web/a": "new"})
+    assert says() == "1 new static"
+    write_tree(project, {"web/b": ""})
+    assert says() == "2 new static"

@@ -3,16 +3,19 @@
 import os
 import re
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
+import msgspec
+
 from tsipkg import files, process
-from tsipkg.build import file_api
-from tsipkg.build.diagnosis import first_error
+from tsipkg.build import file_api, hidden_inputs
+from tsipkg.build.custom_commands import for_ninja, let_generators_run
+from tsipkg.build.diagnosis import AS_NATIVE, configure_remedy, first_error, wants_host_tool
 from tsipkg.build.setup import Setup, refuse_native
 from tsipkg.errors import TsipkgError, UsageError, nearest
 from tsipkg.recipe.schema.build import CMakeStep
 from tsipkg.shipped_data import render
-from tsipkg.toolchain.tools import source_of
 
 # Given as options, these would replace the toolchain's flags where the user means to add to them.
 _COMPILE_OPTIONS = ("CMAKE_C_FLAGS", "CMAKE_CXX_FLAGS", "CMAKE_ASM_FLAGS")
@@ -35,29 +38,22 @@ def options(setup: Setup, step: CMakeStep) -> dict[str, str]:
     return chosen
 
 
-def toolchain_file(setup: Setup, build: Path) -> str:
-    toolchain, emulator = setup.toolchain, None
-    if setup.is_cross and toolchain.sysroot and source_of(f"qemu-{toolchain.arch}", toolchain):
-        search = ":".join(map(str, toolchain.runtime_folders))
-        qemu = setup.tool(f"qemu-{toolchain.arch}")
-        emulator = [qemu, "-L", toolchain.sysroot, "-E", f"LD_LIBRARY_PATH={search}"]
+def toolchain_file(setup: Setup, build: Path, as_native: bool = False) -> str:
+    toolchain = setup.toolchain
     own = [setup.source, setup.configuration.folder, *(setup.sdk.checked if setup.sdk else ())]
     sdk = [folder.parent for folder in setup.sdk.library_folders] if setup.sdk else []
     return render(
         "toolchain.cmake.j2",
         toolchain=toolchain,
         cross=setup.is_cross,
-        emulator=emulator,
-        compile_flags=_for_ninja(setup.compile_flags(build if setup.ccache else None)),
-        link_flags=_for_ninja(setup.link_flags),
+        emulator=setup.emulator,
+        as_native=as_native,
+        runtime=toolchain.runtime_folders if setup.needs_own_runtime else (),
+        compile_flags=for_ninja(setup.compile_flags(build if setup.ccache else None)),
+        link_flags=for_ninja(setup.link_flags),
         link_libraries=shlex.join(toolchain.link_libraries),
         find_roots=[toolchain.sysroot, *own, *sdk] if toolchain.sysroot else [],
     )
-
-
-def _for_ninja(flags: list[str]) -> str:
-    """CMake hands flags to Ninja as they are, and Ninja to a shell."""
-    return shlex.join(flags).replace("$", "$$")
 
 
 def configure_command(setup: Setup, name: str, step: CMakeStep) -> list[str]:
@@ -68,6 +64,11 @@ def configure_command(setup: Setup, name: str, step: CMakeStep) -> list[str]:
         # CMake 4 refuses projects that ask for less, though nearly all of them build.
         "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
+        # tsipkg decides when to configure, by content, and then edits build.ninja.
+        "CMAKE_SUPPRESS_REGENERATION": "ON",
+        # The registry under ~/.cmake would let one build find another's packages.
+        "CMAKE_EXPORT_NO_PACKAGE_REGISTRY": "ON",
+        "CMAKE_FIND_USE_PACKAGE_REGISTRY": "OFF",
         # Otherwise an nvcc that happens to be on PATH would add a backend to the release.
         **{f"CMAKE_{each}_COMPILER": "NOTFOUND" for each in ("CUDA", "HIP", "Fortran")},
     }
@@ -78,29 +79,44 @@ def configure_command(setup: Setup, name: str, step: CMakeStep) -> list[str]:
     return cmake + [f"-D{key}={value}" for key, value in (fixed | options(setup, step)).items()]
 
 
-def configure(setup: Setup, name: str, step: CMakeStep) -> file_api.Model:
+def configure(
+    setup: Setup, name: str, step: CMakeStep, sources: Iterable[str] = ()
+) -> file_api.Model:
+    """The model's `inputs` include the files that scripts among `sources` read by themselves."""
     build = setup.step_folder(name)
+    trace = build / "tsipkg-trace.jsonl"
     if not (setup.source / step.folder / "CMakeLists.txt").is_file():
         raise UsageError(
             f"there is no CMakeLists.txt in {setup.source / step.folder}",
             f"Set `folder` of the step '{name}' to the CMake project.",
         )
     file_api.ask(build)
-    files.write(Path(f"{build}.cmake"), toolchain_file(setup, build))
-    with setup.jobs.one():
-        process.run_logged(
-            configure_command(setup, name, step),
-            setup.log(f"{name}-configure"),
-            what=f"configuring {setup.configuration.label}",
-            cwd=build,
-            env=setup.environment,
-            excerpt=first_error,
-            remedy="The host's libraries are hidden from a release build. If the project needs "
-            "one, turn that feature off in `options`, or point CMAKE_PREFIX_PATH at a copy "
-            "built for the target.",
-        )
+    files.write(Path(f"{build}.cmake"), toolchain_file(setup, build, step.as_native))
+    tracing = hidden_inputs.trace_options(setup.source, sources, trace)
+    try:
+        with setup.jobs.one():
+            process.run_logged(
+                configure_command(setup, name, step) + tracing,
+                setup.log(f"{name}-configure"),
+                what=f"configuring {setup.configuration.label}",
+                cwd=build,
+                env=setup.environment,
+                excerpt=first_error,
+            )
+    except TsipkgError as error:
+        hints = [configure_remedy(error.cause), as_native_hint(setup, step, error)]
+        error.remedy = error.remedy or " ".join(hints).strip()
+        raise
     _refuse_other_compilers(setup, build)
-    return file_api.read_model(build)
+    model = file_api.read_model(build)
+    let_generators_run(setup, model, build)
+    read = hidden_inputs.traced_files(setup, setup.source / step.folder, trace)
+    return msgspec.structs.replace(model, inputs=tuple(sorted({*model.inputs, *read})))
+
+
+def as_native_hint(setup: Setup, step: CMakeStep, error: TsipkgError) -> str:
+    could_help = setup.emulator and not step.as_native and wants_host_tool(error.cause)
+    return AS_NATIVE if could_help else ""
 
 
 def _refuse_other_compilers(setup: Setup, build: Path) -> None:

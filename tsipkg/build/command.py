@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 
 from tsipkg import process
-from tsipkg.build.diagnosis import first_error
+from tsipkg.build.diagnosis import from_root
 from tsipkg.build.products import Made
 from tsipkg.build.setup import Setup
 from tsipkg.errors import TsipkgError, UsageError
@@ -59,7 +59,7 @@ def build_command(setup: Setup, name: str, step: CommandStep) -> Made:
             what=f"the step '{name}' for {setup.configuration.label}",
             cwd=setup.source / step.folder,
             env=compiler_variables(setup) | {"JOBS": str(jobs)} | setup.environment,
-            excerpt=first_error,
+            excerpt=from_root(setup.source / step.folder, setup.root),
         )
     for output, path in outputs.items():
         if not path.is_file():

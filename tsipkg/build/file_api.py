@@ -72,11 +72,13 @@ def read_model(build: Path) -> Model:
             for group in data.get("compileGroups", [])
             for fragment in group.get("compileCommandFragments", [])
         }
+        # An object library's artifacts are its objects.
+        artifacts = data.get("artifacts") if data["type"] != "OBJECT_LIBRARY" else None
         compiled = [each for each in data.get("sources", []) if "compileGroupIndex" in each]
         return Target(
             kind=data["type"],
             folder=data["paths"]["source"],
-            artifact=data["artifacts"][0]["path"] if data.get("artifacts") else None,
+            artifact=artifacts[0]["path"] if artifacts else None,
             installed="install" in data,
             needs=tuple(names[n["id"]] for n in data.get("dependencies", []) if n["id"] in names),
             flags=tuple(sorted({word for text in fragments for word in shlex.split(text)})),

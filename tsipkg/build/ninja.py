@@ -2,14 +2,15 @@
 
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
 from tsipkg import files, process
-from tsipkg.build import cmake, file_api, schedule
-from tsipkg.build.diagnosis import first_error
+from tsipkg.build import cmake, custom_commands, file_api, hidden_inputs, schedule
+from tsipkg.build.diagnosis import from_root
 from tsipkg.build.products import Made
 from tsipkg.build.setup import Setup
 from tsipkg.digests import key
@@ -28,6 +29,10 @@ class _Folder(msgspec.Struct):
     model: file_api.Model
     tree: dict[str, str]
     outside: dict[str, str]
+    """Files whose change Ninja cannot be trusted with, so that it means a fresh start."""
+    rivals: str
+    is_new: bool = True
+    """No build in it has finished."""
 
 
 def build_cmake(
@@ -54,9 +59,13 @@ def build_cmake(
     if state is None or state.revision != revision:
         work.advance(0, 0, "configuring")
         record.unlink(missing_ok=True)
-        model = cmake.configure(setup, name, step)
+        model = cmake.configure(setup, name, step, tree)
         outside = {path: digests.of(path) for path in model.inputs if path != f"{build}.cmake"}
-        state = _Folder(wanted, revision, model, {}, (state.outside if state else {}) | outside)
+        if state:
+            state.revision, state.model, state.outside = revision, model, state.outside | outside
+        else:
+            rivals = key(hidden_inputs.rival_headers(setup, build, tree))
+            state = _Folder(wanted, revision, model, {}, outside, rivals)
     state.tree = dict(tree)
     files.save_state(record, state)
     cmake.check(state.model, step)
@@ -71,31 +80,58 @@ def build_cmake(
         order = schedule.write_order(
             build, schedule.heaviest_objects(build, built, setup.source, tree)
         )
+    environment = setup.environment | {"NINJA_STATUS": "[%f/%t] "}
+    environment["CCACHE_COMPILERCHECK"] += f" {state.rivals}"
+    strays = _strays(state.model, step, build)
     try:
         with setup.jobs.all() as jobs:
+            for path in (p for stray in strays if stray.exists() for p in _with_links(stray)):
+                path.unlink()
             process.run_logged(
                 [ninja, "-j", str(jobs), *order, *step.ship],
                 setup.log(name),
                 what=f"building {setup.configuration.label}",
                 cwd=build,
-                env=setup.environment | {"NINJA_STATUS": "[%f/%t] "} | _runtime_path(setup),
+                env=environment,
                 on_line=show,
-                excerpt=first_error,
+                excerpt=from_root(build, setup.root),
             )
-    except TsipkgError:
+            _bring_home(strays)
+    except TsipkgError as error:
+        error.remedy = error.remedy or cmake.as_native_hint(setup, step, error)
         _note_inputs(setup, ninja, build, step, state, record)
         raise
-    _note_inputs(setup, ninja, build, step, state, record)
-    found, shipped = _artifacts(state.model, step, build)
+    _note_inputs(setup, ninja, build, step, state, record, finished=True)
+    found, shipped = _artifacts(state.model, step, build, strays)
     return Made(found, shipped, state.outside, {"cmake": state.model.cmake_version})
 
 
-def _runtime_path(setup: Setup) -> dict[str, str]:
-    """A generator that the build compiles and then runs needs its own compiler's libstdc++."""
-    if setup.is_cross or setup.toolchain.origin == "system":
-        return {}
-    folders = [*map(str, setup.toolchain.runtime_folders), setup.environment.get("LD_LIBRARY_PATH")]
-    return {"LD_LIBRARY_PATH": ":".join(filter(None, folders))}
+def _strays(model: file_api.Model, step: CMakeStep, build: Path) -> dict[Path, Path]:
+    """What the project links outside its build folder, each with a place inside.
+
+    All targets and modes share such a path, and Ninja would take another's file for its own.
+    """
+    artifacts = {name: model.targets[name].artifact for name in model.closure(step.ship)}
+    return {
+        Path(artifact): build / ".strays" / name / Path(artifact).name
+        for name, artifact in artifacts.items()
+        if artifact and artifact.startswith("/")
+    }
+
+
+def _with_links(artifact: Path) -> list[Path]:
+    """A linked file and the rest of its SONAME chain."""
+    real = artifact.resolve()
+    links = [p for p in real.parent.iterdir() if p.is_symlink() and p.resolve() == real]
+    return sorted([real, *links])
+
+
+def _bring_home(strays: Mapping[Path, Path]) -> None:
+    for stray, home in strays.items():
+        files.remove(home.parent)
+        home.parent.mkdir(parents=True)
+        for path in _with_links(stray):
+            shutil.move(path, home.parent)
 
 
 def _catch_up(setup: Setup, build: Path, state: _Folder, tree: Mapping[str, str]) -> bool:
@@ -116,7 +152,13 @@ def _catch_up(setup: Setup, build: Path, state: _Folder, tree: Mapping[str, str]
 
 
 def _note_inputs(
-    setup: Setup, ninja: Path, build: Path, step: CMakeStep, state: _Folder, record: Path
+    setup: Setup,
+    ninja: Path,
+    build: Path,
+    step: CMakeStep,
+    state: _Folder,
+    record: Path,
+    finished: bool = False,
 ) -> None:
     """Record what the build read beyond the source tree: ignored files, an SDK's headers."""
     headers = process.capture([ninja, "-t", "deps"], cwd=build).stdout.splitlines()
@@ -125,15 +167,21 @@ def _note_inputs(
     names.update(process.capture(declared, cwd=build, check=False).stdout.splitlines())
     pinned = [build, *([setup.toolchain.prefix] if setup.toolchain.packages else [])]
     skipped, source = tuple(f"{folder}/" for folder in pinned), f"{setup.source}/"
-    for name in names:
-        path = os.path.normpath(os.path.join(build, os.fsdecode(name)))  # noqa: PTH118
+    read = {os.path.normpath(os.path.join(build, os.fsdecode(n))) for n in names}  # noqa: PTH118
+    for path in read - set(map(str, _strays(state.model, step, build))):
         if not path.startswith(skipped) and path.removeprefix(source) not in state.tree:
             state.outside[path] = setup.digests.of(path)
+    if state.is_new:
+        # A script or a linker's map that a command uses, though the project does not declare it.
+        for name in custom_commands.named_files(build, state.tree):
+            if source + name not in read:
+                state.outside[source + name] = state.tree[name]
+        state.is_new = not finished
     files.save_state(record, state)
 
 
 def _artifacts(
-    model: file_api.Model, step: CMakeStep, build: Path
+    model: file_api.Model, step: CMakeStep, build: Path, strays: Mapping[Path, Path]
 ) -> tuple[dict[str, Path], tuple[str, ...]]:
     found: dict[str, Path] = {}
     shipped = []
@@ -141,10 +189,9 @@ def _artifacts(
         target = model.targets[name]
         if not target.artifact or not (name in step.ship or target.kind in file_api.LIBRARIES):
             continue
-        real = (build / target.artifact).resolve()
-        links = [p for p in real.parent.iterdir() if p.is_symlink() and p.resolve() == real]
+        artifact = build / target.artifact
         folder = "bin" if target.kind == "EXECUTABLE" else "lib"
-        for path in sorted([real, *links]):
+        for path in _with_links(strays.get(artifact, artifact)):
             product = f"{folder}/{path.name}"
             if found.setdefault(product, path) != path:
                 raise TsipkgError(f"two targets are both {product}", "Rename or drop one of them.")

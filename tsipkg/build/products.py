@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from tsipkg import cache, files
-from tsipkg.digests import Digests
+from tsipkg.digests import Digests, key
 
 LINK = "link:"
 
@@ -22,7 +22,7 @@ class Made:
     files: dict[str, Path]
     shipped: tuple[str, ...]
     read: Iterable[str] = ()
-    """Absolute paths of what it read, as far as its tool tells."""
+    """Absolute paths of what it read, as far as its tool tells. A folder's ends in a slash."""
     tools: dict[str, str] = field(default_factory=dict)
 
 
@@ -75,9 +75,17 @@ def keep(step_key: str, result: Result, out: Path) -> None:
     files.save_state(cache.area("builds") / f"{step_key}.json", result)
 
 
+def input_state(root: Path, name: str, digests: Digests) -> str:
+    """The hash of a file that a step read, or of the names in a folder."""
+    path = root / name
+    if name.endswith("/") and path.is_dir():
+        return key(sorted(entry.name for entry in path.iterdir()))
+    return digests.of(path)
+
+
 def stands(result: Result, root: Path, digests: Digests) -> bool:
     return result.only_at in ("", str(root)) and all(
-        digests.of(root / name) == digest for name, digest in result.read.items()
+        input_state(root, name, digests) == digest for name, digest in result.read.items()
     )
 
 

@@ -50,6 +50,20 @@ class Setup:
     def is_cross(self) -> bool:
         return self.toolchain.arch != host_arch()
 
+    @property
+    def needs_own_runtime(self) -> bool:
+        """What it compiles runs here, but the host's libstdc++ may be too old for it."""
+        return not self.is_cross and self.toolchain.origin != "system"
+
+    @functools.cached_property
+    def emulator(self) -> list[str]:
+        """The words before a cross-compiled program that make it run here, if any can."""
+        toolchain, qemu = self.toolchain, f"qemu-{self.toolchain.arch}"
+        if not (self.is_cross and toolchain.sysroot and source_of(qemu, toolchain)):
+            return []
+        search = f"LD_LIBRARY_PATH={':'.join(map(str, toolchain.runtime_folders))}"
+        return [str(self.tool(qemu)), "-L", str(toolchain.sysroot), "-E", search]
+
     def step_folder(self, step: str) -> Path:
         return self.configuration.folder / "steps" / step
 
@@ -146,7 +160,7 @@ class Setup:
         folder, toolchain = self.configuration.folder / "bin", self.toolchain
         files.remove(folder)
         folder.mkdir(parents=True)
-        if not self.is_cross and toolchain.origin != "system":
+        if self.needs_own_runtime:
             names = {
                 "cc": toolchain.cc,
                 "gcc": toolchain.cc,

@@ -138,7 +138,9 @@ def _step(
                 products.prune(setup.out, earlier)
             made = _run(setup, name, tree, parts, work)
             read = {
-                path.removeprefix(f"{setup.root}/"): digests.of(path)
+                (path.removeprefix(f"{setup.root}/") or "./"): products.input_state(
+                    setup.root, path, digests
+                )
                 for path in made.read
                 if path.removeprefix(f"{source.folder}/") not in tree
             }

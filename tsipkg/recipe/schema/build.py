@@ -89,6 +89,8 @@ class CMakeStep(Record, frozen=True, kw_only=True, tag="cmake", tag_field="kind"
     """`CMAKE_BUILD_TYPE`."""
     options: dict[Name, Line] = {}
     """Cache variables for this step only."""
+    as_native: bool = False
+    """Turn `CMAKE_CROSSCOMPILING` off, so that the project uses its own generators, emulated."""
 
     def __post_init__(self) -> None:
         if not (self.ship or any(self.ship_on.values())):
