@@ -1,9 +1,10 @@
+import re
 import subprocess
 import sys
 
 import pytest
 
-from tests.projects import GREETER, ROOT, append, checkout, tsipkg, unpacked, write_tree
+from tests.projects import GREETER, ROOT, append, checkout, edit, tsipkg, unpacked, write_tree
 from tsipkg.recipe.project import open_project
 
 PLAIN = {name: text for name, text in GREETER.items() if name != "tsipkg.yaml"}
@@ -69,6 +70,78 @@ def test_go_programs_are_found(tmp_path):
     recipe = open_project(start=tmp_path).recipe
     assert (recipe.name, recipe.bundle.layout) == ("tool", "service")
     assert [(step.program, step.package) for step in recipe.steps.values()] == [("tool", ".")]
+    written = tmp_path / "tsipkg.yaml"
+    written.write_text(re.sub(r"(?m)^  # (service:|  )", r"  \1", written.read_text()))
+    assert open_project(start=tmp_path).recipe.bundle.service.command == "tool --port ${port}"
+
+
+def test_tests_that_would_download_are_off_and_hints_name_the_file(project):
+    fetching = """
+        set_target_properties(greet PROPERTIES OUTPUT_NAME hello)
+        option(GREET_SKIP_TESTS "" ON)
+        option(GREET_BENCHMARKS "" ON)
+        include(CTest)
+        if(BUILD_TESTING)
+          include(FetchContent)
+          FetchContent_Declare(framework URL ${CMAKE_SOURCE_DIR}/framework.tar)
+          file(TOUCH ${CMAKE_SOURCE_DIR}/fetched)
+        endif()
+    """
+    append(project / "CMakeLists.txt", fetching)
+    tsipkg(project, "init")
+    assert not (project / "fetched").exists()
+    assert set(open_project(start=project).recipe.options) == {"BUILD_TESTING", "GREET_BENCHMARKS"}
+    assert "run: hello --version" in (project / "tsipkg.yaml").read_text()
+
+
+def test_a_library_is_sent_to_package_and_a_missing_submodule_is_named(project):
+    assert "Next: tsipkg package" in tsipkg(project, "init", "--ship", "words")
+    (project / "tsipkg.yaml").unlink()
+    append(project / "CMakeLists.txt", "add_subdirectory(include)\n")
+    said = tsipkg(project, "init", status=1)
+    assert "git submodule update" in said
+    assert "host's libraries" not in said
+
+
+@pytest.mark.full
+def test_a_project_that_wants_host_generators_builds_its_own(tmp_path):
+    script = """
+        cmake_minimum_required(VERSION 3.16)
+        project(tables C)
+        include(CheckCSourceRuns)
+        set(CMAKE_REQUIRED_INCLUDES ${CMAKE_SOURCE_DIR}/none ${CMAKE_SOURCE_DIR}/include)
+        check_c_source_runs("#include <zero.h>\\nint main(void) { return ZERO; }" RUNS)
+        try_run(STATUS BUILT ${CMAKE_BINARY_DIR} ${CMAKE_SOURCE_DIR}/gen.c RUN_OUTPUT_VARIABLE SAID)
+        if(NOT (RUNS AND STATUS EQUAL 0 AND SAID MATCHES "main"))
+          message(FATAL_ERROR "a probe gave the wrong answer")
+        endif()
+        if(CMAKE_CROSSCOMPILING)
+          find_program(GEN gen-for-the-host REQUIRED)
+        else()
+          add_executable(gen gen.c)
+          set(GEN gen)
+        endif()
+        add_custom_command(OUTPUT main.c COMMAND ${GEN} > main.c)
+        add_executable(tables main.c)
+        install(TARGETS tables)
+    """
+    gen = '#include <stdio.h>\nint main(void) { return puts("int main(void) { return 0; }") < 0; }'
+    checkout(tmp_path, {"CMakeLists.txt": script, "gen.c": gen, "include/zero.h": "#define ZERO 0"})
+    tsipkg(tmp_path, "init")
+    assert "passed" in tsipkg(tmp_path, "release", "--target=fpga")
+    edit(tmp_path / "tsipkg.yaml", "as_native: true", "as_native: false")
+    assert "set `as_native: true`" in tsipkg(tmp_path, "build", "--target=fpga", status=1)
+
+
+def test_a_go_library_lists_its_examples(tmp_path):
+    checkout(tmp_path, {"go.mod": "module x\n", "examples/demo/main.go": "package main\n"})
+    assert "--ship, from: demo." in tsipkg(tmp_path, "init", status=2)
+
+
+def test_a_forks_files_are_read_once(tmp_path):
+    sync = "UPSTREAM=up\nWORKDIR=vendor\nFETCH_HEAD=1234567\nx: y\n\trsync a b\n"
+    checkout(tmp_path, {"go.mod": "module x\n", "main.go": "package main\n", "Makefile.sync": sync})
+    assert tsipkg(tmp_path, "init", "--workflow").count("in an unusual way") == 1
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,9 @@ class Draft:
     ship_on: dict[str, list[str]] = field(default_factory=dict)
     others: list[str] = field(default_factory=list)
     go: dict[str, survey.GoProgram] = field(default_factory=dict)
-    service: str | None = None
+    as_native: bool = False
+    programs: list[str] = field(default_factory=list)
+    """The file names of the programs that ship, which may differ from their targets' names."""
 
 
 def _options(defines: Sequence[str]) -> dict[str, str]:
@@ -83,7 +85,12 @@ def draft(
     wanted = [word.strip() for each in ship for word in each.split(",") if word.strip()]
     targets: list[str] = []
     if folder is not None:
-        _find_backend(found, root, names)
+        scripts = survey.cmake_text(names, root)
+        _find_backend(found, root, scripts)
+        for option in survey.downloading_tests(scripts, wanted):
+            if option not in found.options:
+                found.options[option] = "OFF"
+                found.reasons[option] = "it does not ship, and may need the network"
         targets = _read_cmake(found, root, folder, wanted, has_go=bool(go))
     for program in wanted:
         if program not in targets and program not in go:
@@ -91,15 +98,20 @@ def draft(
     chosen = [p for p in wanted if p not in targets] if wanted else survey.main_go_programs(go)
     found = replace(found, go={program: go[program] for program in chosen})
     if not (found.cmake_folder or found.go):
-        raise UsageError("nothing here looks like a release", "Name a target with --ship.")
+        candidates = ", ".join([*targets, *go][:12])
+        raise UsageError(
+            "nothing here looks like a release: there are only tests and examples, if anything",
+            f"Name what to ship with --ship, from: {candidates}."
+            if candidates
+            else "Turn on what builds a program with --define NAME=VALUE.",
+        )
     found.name = found.name or _as_name(next(iter(found.go)) if len(found.go) == 1 else root.name)
-    found.service = next(iter([*found.go, *found.ship]), "PROGRAM")
+    found.programs[:0] = found.go
     return found
 
 
-def _find_backend(found: Draft, root: Path, names: Sequence[str]) -> None:
-    scripts = (root / name for name in names if name.endswith(("CMakeLists.txt", ".cmake")))
-    found.has_backend = any(BACKEND.encode() in p.read_bytes() for p in scripts if p.is_file())
+def _find_backend(found: Draft, root: Path, scripts: str) -> None:
+    found.has_backend = BACKEND in scripts
     conventions = _trial_project(root, "tsavorite", {})
     found.uses_sdk = (
         found.has_backend
@@ -130,6 +142,7 @@ def _read_cmake(
     for read in surveys:
         found.options |= dict.fromkeys(read.options, "OFF")
         found.reasons |= read.options
+        found.as_native |= read.as_native
         ship[read.target] = _to_ship(read.model, wanted, has_go)
         targets |= {name for name, target in read.model.targets.items() if target.artifact}
     model, lists = surveys[0].model, list(ship.values())
@@ -137,6 +150,8 @@ def _read_cmake(
     for target, names in ship.items():
         if own := [name for name in names if name not in found.ship]:
             found.ship_on[target] = own
+    shipped = (model.targets[name] for name in lists[0])
+    found.programs = [Path(t.artifact or "").name for t in shipped if t.kind == "EXECUTABLE"]
     found.others = [name for name in survey.programs(model) if name not in lists[0]]
     found.cmake_folder = folder if any(lists) else None
     if not (found.name or has_go) and "CMAKE_PROJECT_NAME" in model.variables:

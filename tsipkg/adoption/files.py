@@ -47,6 +47,7 @@ def adopt(
         files.write(root / path, text)
         return f"wrote {path}"
 
+    found = None
     if (root / RECIPE_FILE).exists():
         if name or ship or defines or not workflow:
             raise UsageError(f"{root / RECIPE_FILE} exists already", "Edit it, or move it away.")
@@ -60,7 +61,15 @@ def adopt(
     yield write("tasks.py", TASKS, "; the `tsipkg` command works without it")
     if workflow:
         recipe = open_project(start=root).recipe
-        patched = bool(recipe.source.patch or recipe.source.upstream or recognise(root))
+        is_fork = found.source if found else recognise(root)
+        patched = bool(recipe.source.patch or recipe.source.upstream or is_fork)
         targets = _flow(list(recipe.targets))
         yield write(WORKFLOW, render("workflow.yml.j2", targets=targets, patched=patched))
-    yield "Next: tsipkg release"
+    if found and not found.programs:
+        yield (
+            "Only libraries ship, and `release` needs a program to run: add one to `ship`. "
+            "Headers go in `bundle.files`."
+        )
+        yield "Next: tsipkg package"
+    else:
+        yield "Next: tsipkg release"

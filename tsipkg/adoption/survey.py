@@ -21,6 +21,8 @@ from tsipkg.toolchain.environments import host_arch
 _TESTS = re.compile(r"(?i)(?<![a-z])(test(s|ing|data)?|unittests?|fuzz\w*|pocs?)(?![a-z])")
 _EXTRAS = re.compile(r"(?i)(?<![a-z])(examples?|samples?|demos?|bench(marks?)?|docs?)(?![a-z])")
 _FOREIGN = re.compile(r"(?i)(^|/)(vendor|third.?party|_?deps|external|internal|[._]\w+)(/|$)")
+_DOWNLOADS = re.compile(r"(?i)FetchContent_|ExternalProject_Add|CPMAddPackage|\(\s*DOWNLOAD\b")
+_NEGATED = re.compile(r"(?i)(^|_)(no|disable|skip|without)(_|$)")
 ATTEMPTS = 5
 
 
@@ -32,6 +34,7 @@ class CMakeProject:
     model: Model
     options: dict[str, str]
     """What had to be turned off beyond the recipe's options, each with the reason."""
+    as_native: bool
 
 
 def cmake_folder(names: Sequence[str], root: Path) -> str | None:
@@ -46,6 +49,28 @@ def cmake_folder(names: Sequence[str], root: Path) -> str | None:
         ):
             return folder
     return None
+
+
+def cmake_text(names: Sequence[str], root: Path) -> str:
+    scripts = (root / name for name in names if name.endswith(("CMakeLists.txt", ".cmake")))
+    return "\n".join(path.read_text(errors="replace") for path in scripts if path.is_file())
+
+
+def downloading_tests(scripts: str, ship: Sequence[str]) -> list[str]:
+    """The options for tests, in a project that downloads things. It is often their framework.
+
+    Configuring would not tell: it waits for minutes without a network, and succeeds with one.
+    """
+    if not _DOWNLOADS.search(scripts) or any(map(_is_test_or_benchmark, ship)):
+        return []
+    declared = re.findall(r'(?im)^\s*option\s*\(\s*(\w+)\s+"[^"]*"\s+(?!OFF\b)[^\s)]', scripts)
+    if re.search(r"(?im)^\s*include\s*\(\s*CTest\s*\)", scripts):
+        declared.append("BUILD_TESTING")
+    return [name for name in declared if _is_test_or_benchmark(name) and not _NEGATED.search(name)]
+
+
+def _is_test_or_benchmark(name: str) -> bool:
+    return bool(_TESTS.search(name)) or "bench" in name.lower()
 
 
 def configure(project: Project, folder: str) -> list[CMakeProject]:
@@ -68,17 +93,21 @@ def configure(project: Project, folder: str) -> list[CMakeProject]:
 def _configure(setup: Setup, folder: str) -> CMakeProject:
     project, target = setup.configuration.project, setup.configuration.target_name
     reasons: dict[str, str] = {}
-    build = setup.step_folder("survey")
+    build, as_native, as_cross = setup.step_folder("survey"), False, ""
     try:
         with progress.activity(f"read the CMake project for {target}") as work:
             for attempt in range(1, ATTEMPTS + 1):
                 files.remove(build)
-                step = CMakeStep(
-                    folder=folder, ship=("all",), options=dict.fromkeys(reasons, "OFF")
-                )
+                off = dict.fromkeys(reasons, "OFF")
+                step = CMakeStep(folder=folder, ship=("all",), options=off, as_native=as_native)
                 try:
                     model = cmake.configure(setup, "survey", step)
                 except TsipkgError as error:
+                    if error.cause == as_cross:  # it did not help
+                        as_native = False
+                    elif attempt < ATTEMPTS and cmake.as_native_hint(setup, step, error):
+                        as_native, as_cross = True, error.cause
+                        continue
                     settled = reasons.keys() | project.recipe.options.keys()
                     more = {k: v for k, v in _to_turn_off(error, build).items() if k not in settled}
                     if not more or attempt == ATTEMPTS:
@@ -86,7 +115,7 @@ def _configure(setup: Setup, folder: str) -> CMakeProject:
                         raise
                     reasons |= more
                     continue
-                work.outcome = f"{len(model.targets)} targets"
+                work.outcome = f"{len(model.targets)} target{'s' * (len(model.targets) != 1)}"
                 break
     finally:
         files.remove(build)
@@ -94,7 +123,7 @@ def _configure(setup: Setup, folder: str) -> CMakeProject:
         is_switch = variable.kind == "BOOL" and name not in project.recipe.options
         if is_switch and re.search(r"(^|_)NATIVE(_|$)", name):
             reasons[name] = "it would tune the release to the builder's CPU"
-    return CMakeProject(target, model, reasons)
+    return CMakeProject(target, model, reasons, as_native)
 
 
 def _to_turn_off(error: TsipkgError, build: Path) -> dict[str, str]:
@@ -104,7 +133,7 @@ def _to_turn_off(error: TsipkgError, build: Path) -> dict[str, str]:
         return {}
     said = error.log.read_text(errors="replace").partition("CMake Error")[2]
     on = re.findall(r"(?im)^(\w+):BOOL=(?:ON|TRUE|YES|1)$", cache.read_text(errors="replace"))
-    on = [name for name in on if not name.startswith("CMAKE_")]
+    on = [name for name in on if not (name.startswith("CMAKE_") or _NEGATED.search(name))]
     lacking = re.findall(r'Could NOT find\s+(\w+)|provided by\s+"(\w+)"', said)
     for package in (first or second for first, second in lacking):
         if named := [name for name in on if package.upper() in name.upper().split("_")]:
