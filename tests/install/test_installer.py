@@ -215,3 +215,15 @@ def test_a_relative_prefix_outlives_the_working_folder(board, tmp_path):
 def test_a_setup_script_of_the_recipes_own_is_named_and_not_run(board, tmp_path):
     said = board.install(installer_of(tmp_path, more={"ggml.sh": "exit 9"}))
     assert "script of its own" in said
+
+
+def test_settings_saved_over_their_link_survive_an_upgrade(any_board, tmp_path):
+    board = any_board
+    board.install(installer_of(tmp_path, "1"))
+    shared = board.prefix / "etc/demo" / DEVICE_SETTINGS
+    linked = board.prefix / "lib/tsi-demo/current" / DEVICE_SETTINGS
+    shared.write_text(earlier := SETTINGS + "# mine\n")
+    board.sh("-c", 'sed -i s/8/30/ "$0"', linked)
+    board.install(installer_of(tmp_path, "2"))
+    assert linked.is_symlink() and linked.read_text() == earlier.replace("8", "30")
+    assert shared.with_name(f"{DEVICE_SETTINGS}.saved").read_text() == earlier
