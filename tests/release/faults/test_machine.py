@@ -83,6 +83,7 @@ def test_a_full_disk_is_named_and_the_run_completes_once_there_is_room(site, pla
     site.completes()
 
 
+@pytest.mark.full
 def test_a_limit_on_file_sizes(site):
     with site.started(before=["sh", "-c", 'ulimit -f 16; exec "$@"', "sh"]) as run:
         assert "error: " in site.finish(run, 1)

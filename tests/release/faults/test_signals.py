@@ -12,9 +12,7 @@ STAGES = ("source", "install", "blobs", "configure", "compile", "package", "smok
 QUICK = {
     ("source", SIGKILL),
     ("install", SIGINT),
-    ("blobs", SIGKILL),
-    ("configure", SIGTERM),
-    ("compile", SIGKILL),
+    ("compile", SIGTERM),
     ("package", SIGKILL),
     ("smoke", SIGINT),
 }
@@ -56,7 +54,8 @@ def test_a_signal_leaves_nothing_and_the_next_run_completes(site, stage, number)
     assert bool(list(site.project.glob("dist/*.tar.gz"))) == (stage == "smoke")
     assert not list(site.project.glob("dist/*.smoke.json"))
     if stage in ("package", "smoke"):
-        site.run("publish", "--target=posix", "--to", site.tmp / "out", status=1)
+        said = site.run("publish", "--target=posix", "--to", site.tmp / "out", status=1)
+        assert ("smoke" if stage == "smoke" else "there is no dist/") in said
     site.completes()
 
 
@@ -83,6 +82,7 @@ def test_two_runs_in_one_project_take_turns(site):
     assert site.released() == site.expected
 
 
+@pytest.mark.full
 def test_clean_waits_for_a_run_and_a_run_for_clean(site):
     site.close_gate("package")
     with site.started() as first:
