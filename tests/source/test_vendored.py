@@ -219,3 +219,12 @@ def test_a_patch_without_a_number_is_not_passed_over_in_silence(tmp_path):
 )
 def test_an_address_loses_its_secrets_but_not_its_ssh_user(given, public):
     assert public_url(Upstream(git=given, commit="abc1234")) == public
+
+
+def test_committed_edits_to_copies_survive_in_a_new_clone(tmp_path):
+    root, _ = vendored_fork(tmp_path)
+    mine = {"engine/core/a.c": "edited\n", "engine/core/mine.c": "new\n"}
+    commit(root, mine)
+    git(tmp_path, "clone", root, "clone")
+    assert "copies have diverged" in run(tmp_path / "clone", "apply-patch")
+    assert {name: (tmp_path / "clone" / name).read_text() for name in mine} == mine

@@ -89,7 +89,7 @@ def refresh(fork: Fork, digests: Digests | None = None, adopt: bool = False) -> 
     if edited:
         replaced = _merely_old(fork, edited, last, adopt)
         stale += replaced
-        edited = [mirror for mirror in edited if mirror not in set(replaced)]
+        edited = list(set(edited) - set(replaced))
     for mirror in sorted(stale, key=lambda mirror: mirror.origin is not None):
         _write(fork, mirror)
     if stale:
@@ -109,8 +109,10 @@ def _merely_old(
     unseen = [mirror for mirror in edited if ascii(mirror.name) not in last]
     committed = [mirror for mirror in unseen if git and fork.root / mirror.name not in unsaved]
     clashes = [m for m in edited if last.get(ascii(m.name), m.wanted) != m.wanted]
-    sources = {*fork.patch_files, *([fork.pin.file] if fork.pin else [])}
-    if committed and not adopt and (sources & unsaved or vendored.edits(fork.folder)):
+    sources = {*fork.patch_files, *fork.recipe_files, *([fork.pin.file] if fork.pin else [])}
+    sources.update(copy.filter for copy in fork.source.copy if copy.filter)
+    moving = committed and (sources & unsaved or vendored.edits(fork.folder))
+    if moving and not adopt:
         raise TsipkgError(
             f"these copies differ from {fork.folder}:{listed(m.name for m in committed)}",
             "`tsipkg apply-patch` replaces them; git keeps what they hold now.",
@@ -121,7 +123,14 @@ def _merely_old(
             f"{listed(mirror.name for mirror in clashes)}",
             MOVE_EDITS.format(fork.folder),
         )
-    return committed if adopt else []
+    if not (git and top and committed and adopt):
+        return []
+    # A copy that was committed after all its sources were is someone's edit.
+    inside = [p for p in (*sources, fork.source.series) if p and p.is_relative_to(top)]
+    since = "" if moving or not inside else git.text("rev-list", "-1", "HEAD", "--", *inside)
+    later = git.fields("diff-tree", "-r", "-z", "--name-only", since, "HEAD") if since else []
+    newer = {top / name for name in later}
+    return [mirror for mirror in committed if fork.root / mirror.name not in newer]
 
 
 def _write(fork: Fork, mirror: Mirror) -> None:

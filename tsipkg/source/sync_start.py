@@ -84,5 +84,6 @@ def require_copies_in_step(fork: Fork, git: Git) -> None:
         raise TsipkgError(
             f"these copies differ from the patched upstream, and a sync would lose that:"
             f"{listed(edited)}",
-            "Put the difference in the patch, or drop it with `tsipkg apply-patch`. Then commit.",
+            "Put the difference in the patch, or delete them and run `tsipkg apply-patch`. "
+            "Then commit.",
         )
