@@ -6,6 +6,7 @@ that user's own ssh settings. Where BusyBox is installed, its commands are all t
 
 import os
 import pwd
+import re
 import shlex
 import shutil
 import socket
@@ -36,6 +37,26 @@ class Board:
     """First on its PATH. A test may put stand-ins there."""
 
 
+def _own_account():
+    try:
+        account = pwd.getpwuid(os.getuid())
+    except KeyError:
+        pytest.skip(f"ssh needs an account, and uid {os.getuid()} has none")
+    # sshd runs every command through the login shell, which for a system account runs none.
+    shell = account.pw_shell or "/bin/sh"
+    if not shutil.which(shell) or process.capture([shell, "-c", "true"], check=False).returncode:
+        pytest.skip(f"sshd cannot log in {account.pw_name}, whose shell is {shell}")
+    return account.pw_name
+
+
+def _require_login(prefix, board, log):
+    login = [prefix / "bin/ssh", "-F", board.config, "-oBatchMode=yes", board.host, "true"]
+    done = process.capture(login, check=False)
+    if refusal := re.search(r"not allowed because .*|Account .* has expired", log.read_text()):
+        pytest.skip(f"sshd refuses this account: {refusal[0].strip()}")
+    assert not done.returncode, done.stderr.decode() + log.read_text()
+
+
 def _account(folder):
     """The name to log in with, and what goes before sshd's command so that it is not root.
 
@@ -43,7 +64,7 @@ def _account(folder):
     it as an ordinary user of a private namespace.
     """
     if os.getuid():
-        return pwd.getpwuid(os.getuid()).pw_name, []
+        return _own_account(), []
     (folder / "passwd").write_text(f"tester:x:4242:4242::{folder}/home:/bin/sh\n")
     script = 'mount --bind "$0" /etc/passwd && exec unshare --map-user=4242 --map-group=4242 "$@"'
     before = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, folder / "passwd"]
@@ -57,6 +78,7 @@ def running_sshd(prefix, folder):
     board = Board("board", folder / "ssh_config", folder / "home", folder / "tmp", folder / "bin")
     for each in (board.home, board.tmp, board.bin):
         each.mkdir()
+    user, before = _account(folder)
     for key in ("host_key", "user_key"):
         process.capture([prefix / "bin/ssh-keygen", "-qt", "ed25519", "-N", "", "-f", folder / key])
     path, shell = f"{board.bin}:/usr/bin:/bin", "/bin/sh"
@@ -68,7 +90,7 @@ def running_sshd(prefix, folder):
     (folder / "login").write_text(
         f'cd {shlex.quote(str(board.home))} && exec {shlex.join(login)} "$SSH_ORIGINAL_COMMAND"\n'
     )
-    port, (user, before) = free_port(None), _account(folder)
+    port = free_port(None)
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\n"
         f'HostKey "{folder}/host_key"\n'
@@ -96,6 +118,7 @@ def running_sshd(prefix, folder):
                     break
             time.sleep(0.02)
         assert server.poll() is None, (folder / "sshd.log").read_text()
+        _require_login(prefix, board, folder / "sshd.log")
         yield board
 
 
