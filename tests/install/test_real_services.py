@@ -48,9 +48,10 @@ def test_the_real_ollama_installs_and_generates_four_tokens(tool, board, tmp_pat
             command: ollama serve
             port: {port}
             environment: {{OLLAMA_HOST: "127.0.0.1:${{port}}", OLLAMA_NO_CLOUD: "1"}}
+        smoke: {{service: {{api: ollama}}}}
     """
     project = checkout(tmp_path / "project", {"tsipkg.yaml": recipe})
-    tsipkg(project, "package", "--target", TARGET)
+    tsipkg(project, "release", "--target", TARGET, "--model", smollm2)
     board.install(project / "dist/tsi-ollama-install.sh")
 
     (tmp_path / "Modelfile").write_text(f"FROM {smollm2}\n")

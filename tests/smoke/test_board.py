@@ -48,12 +48,11 @@ def test_a_board_that_cannot_serve_is_named_and_nothing_is_recorded(sshd, tmp_pa
 
 @pytest.mark.full
 def test_files_and_words_arrive_as_they_are(sshd, tmp_path):
-    remote, name = Remote(sshd.host, sshd.config), "-a 'b' $(c);\"d\""
+    remote, name = Remote(sshd.host), "-a 'b' $(c);\"d\""
     (tmp_path / "sent").write_bytes(bytes(range(256)) * 999)
     remote.put(tmp_path / "sent", name)
     assert [path.name for path in sshd.home.iterdir()] == [name]
-    remote.get(name, tmp_path / "back")
-    assert (tmp_path / "back").read_bytes() == (tmp_path / "sent").read_bytes()
+    assert (sshd.home / name).read_bytes() == (tmp_path / "sent").read_bytes()
     assert remote.run(["printf", "%s", name]).stdout.decode() == name
     with pytest.raises(TsipkgError, match="cannot write"):
         remote.put(tmp_path / "sent", "absent/file")
@@ -74,3 +73,11 @@ def test_the_backend_finds_the_new_blobs_and_then_its_old_ones_again(sshd, tmp_p
     packaged = pack(tmp_path, content | bundle_scripts(manifest), checks, **facts)
     assert smoke(packaged, host=sshd.host).passed
     assert {path.name: path.read_text() for path in lookup.iterdir()} == {"a.blob": "old"}
+
+
+def test_a_login_that_runs_no_command_is_named(tmp_path, monkeypatch):
+    (tmp_path / "ssh").write_text("#!/bin/sh\n")
+    (tmp_path / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(TsipkgError, match="printed nothing on board"):
+        Remote("board").arch()

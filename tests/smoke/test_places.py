@@ -11,7 +11,7 @@ import pytest
 from tests.projects import command
 from tests.smoke.bundles import GLIBC, PLUGIN, PROBE, alive, eventually, pack
 from tsipkg.errors import TsipkgError
-from tsipkg.smoke.places import open_place
+from tsipkg.smoke.unpacking import open_place
 
 AWKWARD = ["a b", "$(echo x) `y` $HOME", 'it\'s "so"', "", "two\nlines", "-n", "*", "é\\"]
 

@@ -1,5 +1,6 @@
 """A service is started on a free port, polled over HTTP and asked for text."""
 
+import json
 import socket
 import sys
 
@@ -8,6 +9,8 @@ import pytest
 from tests.smoke.bundles import pack
 from tsipkg.errors import TsipkgError
 from tsipkg.recipe.schema.bundle import Service
+from tsipkg.smoke.logs import ALIGNMENT_WARNING
+from tsipkg.smoke.model import find_model
 from tsipkg.smoke.stage import smoke
 
 # It announces itself long before it is ready, and in words that no one could expect.
@@ -64,6 +67,28 @@ def test_readiness_is_polled(request, tmp_path, taken, monkeypatch, there):
 def test_a_failure_says_why(tmp_path, taken, behaviour, check, cause):
     with pytest.raises(TsipkgError, match=cause):
         smoke(served(tmp_path, taken, behaviour, **check))
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (f"{ALIGNMENT_WARNING} at 0x10", "unaligned memory access"),
+        ("load_tensors:   CPU_Mapped model buffer size =   1.00 MiB", "never registered"),
+        ("", ""),
+    ],
+)
+def test_the_right_text_does_not_excuse_its_log(tmp_path, taken, log, cause):
+    right = json.dumps({"content": find_model(None).reference(600).text}).encode()
+    server = SERVER.replace("""b'{"content": " gibberish"}'""", repr(right))
+    server = server.replace("Listening on everything, honestly", log)
+    service = Service(command=f"server {taken} 0", port=taken, health="/health")
+    asked = {"service": {"api": "llama-server"}, "devices": ["tSavorite"]}
+    packaged = pack(tmp_path, {"server": server}, asked, service=service)
+    if cause:
+        with pytest.raises(TsipkgError, match=cause):
+            smoke(packaged)
+    else:
+        assert smoke(packaged).checks[0].detail.endswith("the device's work is unverified")
 
 
 def test_another_listener_is_not_mistaken_for_the_service(tmp_path, taken):

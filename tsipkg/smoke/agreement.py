@@ -20,6 +20,14 @@ def compare_text(reference: Generation, other: Generation | str) -> str:
     return said
 
 
+def device_doubts(program: str, generation: Generation) -> list[str]:
+    device = generation.request.device
+    if device == CPU or generation.log.device_worked is not None:
+        return []
+    progress.warn(f"{program}'s log does not show that {device} did any work")
+    return ["the device's work is unverified"]
+
+
 def generation_check(place: Place, program: str, device: str, model: Model) -> str:
     smoke = place.manifest.smoke
     if program != LAUNCHER and not {"-m", "-p"} <= flags_of(place, program):
@@ -43,7 +51,5 @@ def generation_check(place: Place, program: str, device: str, model: Model) -> s
                 f"and the limit is {LOGIT_TOLERANCE:g}"
             )
         shown.append(f"logits within {distance:.0e}")
-    if device != CPU and generation.log.device_worked is None:
-        progress.warn(f"{program}'s log does not show that {device} did any work")
-        shown.append("the device's work is unverified")
+    shown += device_doubts(program, generation)
     return "; ".join([compare_text(reference, generation), *shown])

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from tsipkg import files, process
+from tsipkg import process
 from tsipkg.errors import TsipkgError, UsageError
 
 CONFIG_VARIABLE = "TSIPKG_SSH_CONFIG"
@@ -28,11 +28,10 @@ _OPTIONS = (
 class Remote:
     """`host` is anything that ssh takes: an alias, `user@name` or `ssh://user@name:port`.
 
-    `config` replaces `~/.ssh/config`, as does the file that TSIPKG_SSH_CONFIG names.
+    The file that TSIPKG_SSH_CONFIG names replaces `~/.ssh/config`.
     """
 
     host: str
-    config: Path | None = None
 
     def __post_init__(self) -> None:
         if self.host.split() != [self.host] or self.host.startswith("-"):
@@ -42,8 +41,8 @@ class Remote:
 
     def argv(self, script: str, forward: tuple[int, int] | None = None) -> list[str]:
         """What runs `script` in `sh` there. `forward` joins a loopback port here to one there."""
-        config = self.config or os.environ.get(CONFIG_VARIABLE)
-        words = ["ssh", "-T", *(["-F", str(config)] if config else [])]
+        config = os.environ.get(CONFIG_VARIABLE)
+        words = ["ssh", "-T", *(["-F", config] if config else [])]
         words += [f"-o{option}" for option in _OPTIONS]
         if forward:
             # A shared connection would keep the port open after we are gone.
@@ -63,18 +62,17 @@ class Remote:
         script: str,
         *,
         stdin: IO[bytes] | None = None,
-        stdout: IO[bytes] | None = None,
         check: bool = True,
     ) -> "subprocess.CompletedProcess[bytes]":
         """Run a script of ours there. Quote users' text in it with `shlex.quote`."""
         with process.started(
             self.argv(script),
             stdin=stdin or subprocess.DEVNULL,
-            stdout=stdout or subprocess.PIPE,
+            stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         ) as child:
             out, err = child.communicate()
-        said = (err or out or b"").decode(errors="replace").strip()
+        said = (err or out).decode(errors="replace").strip()
         if child.returncode == SSH_FAILED:
             raise self.unreachable(said)
         if check and child.returncode:
@@ -97,10 +95,11 @@ class Remote:
                 stdin=content,
             )
 
-    def get(self, path: str, file: Path) -> None:
-        with files.replacing(file) as aside, aside.open("wb") as sink:
-            self.shell(f"cat <{shlex.quote(path)}", stdout=sink)
-
     def arch(self) -> str:
         """Its processor family, as a manifest names it."""
-        return self.run(["uname", "-m"]).stdout.decode(errors="replace").split()[-1]
+        if words := self.run(["uname", "-m"]).stdout.decode(errors="replace").split():
+            return words[-1]
+        raise TsipkgError(
+            f"`uname -m` printed nothing on {self.host}",
+            "Log in with an account that may run commands in a POSIX shell.",
+        )

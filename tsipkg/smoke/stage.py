@@ -18,8 +18,9 @@ from tsipkg.smoke import checks, machine
 from tsipkg.smoke.generation import CPU, find_generator
 from tsipkg.smoke.model import Model, find_model
 from tsipkg.smoke.outcome import NOT_STARTED
-from tsipkg.smoke.places import Place, open_place, where_for
+from tsipkg.smoke.places import Place, where_for
 from tsipkg.smoke.result import CheckResult, Result, read_result, read_results, write_result
+from tsipkg.smoke.unpacking import open_place
 
 Checks = dict[str, Callable[[], str]]
 
@@ -128,7 +129,9 @@ def _plan(place: Place, model: Model | None) -> Checks:
     if manifest.service:
         from tsipkg.smoke.service import service_check
 
-        planned["the service"] = partial(service_check, place, model, variables)
+        # A server chooses its device itself.
+        device = _devices(place, "the service")[-1]
+        planned["the service"] = partial(service_check, place, model, variables, device)
     for program in filter(None, [LAUNCHER * manifest.runtime, find_generator(manifest)]):
         from tsipkg.smoke.agreement import generation_check
 

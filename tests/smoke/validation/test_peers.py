@@ -10,8 +10,8 @@ import pytest
 
 from tests.projects import tsipkg, write_tree
 from tsipkg import process
+from tsipkg.smoke.clients import await_ready, direct_session
 from tsipkg.smoke.places import Server
-from tsipkg.smoke.service import await_ready, direct_session
 from tsipkg.smoke.shells import free_port
 from tsipkg.smoke.validation.matrix import DEFAULT_MODEL
 

@@ -1,33 +1,33 @@
 """One generation by an Ollama server: one that a bundle ships, or one that is running already."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import requests
 from msgspec.structs import replace
 
 from tsipkg.errors import TsipkgError
+from tsipkg.smoke.clients import ask_ollama, await_ready, text_of, uploaded
 from tsipkg.smoke.generation import CPU, Generation, Request
 from tsipkg.smoke.logs import Run, Speed, read_run
 from tsipkg.smoke.outcome import Outcome
 from tsipkg.smoke.places import Place, Server
-from tsipkg.smoke.service import _SETTINGS, _ask, _text, await_ready
 from tsipkg.smoke.validation.attempts import Attempt
 
 _READY_SECONDS = 120
-_QUICK_SECONDS = 20
 
 
 @dataclass(frozen=True)
 class Served:
-    """A model that the server has under `name` or else, by file name and sha256, one to upload."""
+    """A model that the server has under `name` or else, by file and sha256, one to upload."""
 
     name: str
-    digests: Mapping[str, str]
+    digests: Mapping[Path, str]
 
 
 def ask_running(url: str, model: Served, request: Request) -> tuple[Attempt, str]:
@@ -72,39 +72,16 @@ def ask_shipped(place: Place, program: str, model: Served, request: Request) -> 
     return attempt, f"{outcome.stderr}\n{outcome.stdout}"
 
 
-@contextmanager
-def _named(server: Server, model: Served, request: Request) -> Iterator[str]:
-    if model.name:
-        yield model.name
-        return
-    name = f"tsipkg-validate-{min(model.digests.values())[:12]}-{time.time_ns():x}"
-    blobs = {file: f"sha256:{digest}" for file, digest in model.digests.items()}
-    for file, blob in blobs.items():
-        with request.model.with_name(file).open("rb") as content:
-            _ask(server, "POST", f"/api/blobs/{blob}", request.seconds, data=content)
-    try:
-        creation = {"model": name, "files": blobs, "stream": False}
-        _ask(server, "POST", "/api/create", request.seconds, json=creation)
-        yield name
-    finally:
-        with suppress(TsipkgError):
-            _ask(server, "DELETE", "/api/delete", _QUICK_SECONDS, json={"model": name})
-
-
 def _generate(server: Server, model: Served, request: Request) -> tuple[Attempt, str]:
-    options = _SETTINGS | {"num_predict": request.tokens}
-    if request.device == CPU:
-        options["num_gpu"] = 0
-    # A model left loaded would answer the next run from its cache, and on this run's device.
-    body = {"prompt": request.prompt, "raw": True, "stream": False, "keep_alive": 0}
+    options = {"num_gpu": 0} if request.device == CPU else {}
+    upload = uploaded(server, model.digests, request.seconds)
     began = time.monotonic()
     try:
-        with _named(server, model, request) as name:
+        with nullcontext(model.name) if model.name else upload as name:
             began = time.monotonic()
-            asked = {"model": name, **body, "options": options}
-            answer = _ask(server, "POST", "/api/generate", request.seconds, json=asked)
+            answer = ask_ollama(server, name, request, **options)
             seconds = round(time.monotonic() - began, 3)
-        text = _text(answer, "response").rstrip("\n")
+        text = text_of(answer, "response").rstrip("\n")
     except TsipkgError as error:
         seconds = round(time.monotonic() - began, 3)
         late = isinstance(error.__cause__, requests.ReadTimeout)

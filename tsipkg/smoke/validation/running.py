@@ -17,8 +17,9 @@ from tsipkg.errors import TsipkgError
 from tsipkg.shipped_data import PACKAGE, code_key
 from tsipkg.smoke.generation import CPU, Request, Steps, generate
 from tsipkg.smoke.logs import read_run, without_alignment_warnings
-from tsipkg.smoke.places import Place, open_place, shards
+from tsipkg.smoke.places import Place, shards
 from tsipkg.smoke.ssh import Remote
+from tsipkg.smoke.unpacking import open_place
 from tsipkg.smoke.validation import ollama
 from tsipkg.smoke.validation.attempts import Attempt, Stored, recall, store
 from tsipkg.smoke.validation.foreign import is_foreign
@@ -89,8 +90,9 @@ class Runner:
                     continue
                 try:
                     self.done[case] = self._run_case(case, place)
-                    if last_use[case.model.file] is case and place.cache_info().currsize:
-                        _drop_copy(place(), case)
+                    file = case.model.file
+                    if file and last_use[file] is case and place.cache_info().currsize:
+                        place().drop(file)
                 except TsipkgError as error:
                     self.done.setdefault(case, self._not_run(case, error))
                     if subject.host and not _answers(subject.host):
@@ -136,13 +138,12 @@ class Runner:
         subject, request = case.subject, request_for(case, self.matrix)
         if subject.engine == OLLAMA:
             parts = [] if case.served_name else shards(request.model)
-            model = ollama.Served(case.served_name, {p.name: self.digests.of(p) for p in parts})
+            model = ollama.Served(case.served_name, {p: self.digests.of(p) for p in parts})
             if subject.url:
                 return *ollama.ask_running(subject.url, model, request), None
             return *ollama.ask_shipped(place(), subject.program, model, request), None
         if case.board_file:
-            # The place then takes the model for copied already.
-            place()._copies[request.model] = case.board_file
+            place().assume(request.model, case.board_file)
         made = generate(place(), subject.program, request)
         if made.log.non_finite:
             # The prompt, or the model's own words, may speak of NaN.
@@ -164,13 +165,6 @@ def _answers(host: str) -> bool:
     except TsipkgError:
         return False
     return True
-
-
-def _drop_copy(place: Place, case: Case) -> None:
-    """A board's temporary folder is often its memory, and holds few models."""
-    copy = place._copies.get(case.model.file) if case.model.file else None
-    if place.remote and copy and copy.startswith(f"{place.scratch}/"):
-        place.remote.run(["rm", "-rf", posixpath.dirname(copy)])
 
 
 @contextmanager
