@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -63,15 +63,34 @@ def discard(path: Path) -> None:
     files.remove(path)
 
 
-def entry(area_name: str, name: str, make: Callable[[Path], object]) -> Path:
+def holding(folder: Path) -> AbstractContextManager[None]:
+    """While this lasts, nobody else makes or mends the entry."""
+    return files.turn(_lock(folder), folder.name)
+
+
+def entry(
+    area_name: str,
+    name: str,
+    make: Callable[[Path], object],
+    intact: Callable[[Path], bool] = lambda _: True,
+) -> Path:
     """A cached folder that `make` fills once, in place, since such folders may hold their path.
 
-    A mark beside it, written last, says that it is whole and when it was last used.
+    A mark beside it, written last, says that it is whole and when it was last used. One that is
+    not `intact` is made again.
     """
     folder = area(area_name) / name
-    if not has(area_name, name):
-        with files.turn(_lock(folder), name):
-            if not has(area_name, name):
+
+    def usable() -> bool:
+        with suppress(FileNotFoundError):
+            return has(area_name, name) and intact(folder)
+        return False
+
+    if not usable():
+        with holding(folder):
+            if not usable():
+                if has(area_name, name):
+                    progress.warn(f"{folder} is damaged, and is made again")
                 discard(folder)
                 folder.mkdir()
                 try:
@@ -121,7 +140,7 @@ def _drop(path: Path) -> None:
     if not _lock(path).exists():
         discard(path)
         return
-    with files.turn(_lock(path), path.name):
+    with holding(path):
         discard(path)
         _lock(path).unlink()
 

@@ -75,10 +75,10 @@ def repair_all(
                 raise changed_meanwhile(repair.source)
             files.save_state(folder / "sums", _sums(folder, symbols, digests))
 
-        folder = cache.entry("objects", name, make)
-        if files.load_state(folder / "sums", list[str]) != _sums(folder, symbols, digests):
-            cache.discard(folder)
-            cache.entry("objects", name, make)
+        def intact(folder: Path) -> bool:
+            return files.load_state(folder / "sums", list[str]) == _sums(folder, symbols, digests)
+
+        folder = cache.entry("objects", name, make, intact)
         return Repaired(folder / "file", folder / symbols if repair.keep_symbols else None)
 
     return dict(zip(todo, process.concurrently(one, todo, limit=8), strict=True))

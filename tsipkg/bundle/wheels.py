@@ -58,13 +58,11 @@ def unpacked_wheels(arch: str) -> Path:
             files.save_state(folder / "hashes", _hashes(folder / "site"))
             work.outcome = f"{len(wheels)} wheels"
 
+    def intact(folder: Path) -> bool:
+        return files.load_state(folder / "hashes", dict[str, str]) == _hashes(folder / "site")
+
     name = f"tsirt-{arch}-{key(files.sha256(LOCK), _LEFT_OUT)[:12]}"
-    folder = cache.entry("downloads", name, make)
-    if files.load_state(folder / "hashes", dict[str, str]) != _hashes(folder / "site"):
-        progress.warn(f"{folder} is damaged, and is downloaded again")
-        cache.discard(folder)
-        cache.entry("downloads", name, make)
-    return folder / "site"
+    return cache.entry("downloads", name, make, intact) / "site"
 
 
 def files_under(folder: Path) -> dict[str, Path]:

@@ -138,16 +138,17 @@ def mending(work: Callable[[], Result]) -> Result:
 
 def discard_if_damaged(prefix: Path, quick: bool = False) -> bool:
     """Check a prefix against its packages' own records; if it fails, have it installed anew."""
-    # Removing the downloads is the install's last change to the folder.
-    trusted = prefix.stat().st_mtime_ns if quick and prefix.exists() else 0
-    records = [files.load_state(path, _Installed) for path in prefix.glob("conda-meta/*.json")]
-    if records and all(
-        record and all(item.intact(prefix, trusted) for item in record.paths_data.paths)
-        for record in records
-    ):
-        return False
-    progress.warn(f"{prefix} is damaged, and is installed again")
-    cache.discard(prefix)
+    with cache.holding(prefix):
+        # Removing the downloads is the install's last change to the folder.
+        trusted = prefix.stat().st_mtime_ns if quick and prefix.exists() else 0
+        records = [files.load_state(path, _Installed) for path in prefix.glob("conda-meta/*.json")]
+        if records and all(
+            record and all(item.intact(prefix, trusted) for item in record.paths_data.paths)
+            for record in records
+        ):
+            return False
+        progress.warn(f"{prefix} is damaged, and is installed again")
+        cache.discard(prefix)
     return True
 
 

@@ -59,8 +59,8 @@ def resolve_toolchain(
         try:
             toolchain = probed(_locked(profile, compiler, arch), configuration)
         except TsipkgError:
-            if not discard_if_damaged(prefix):
-                raise
+            # Tried again even if it is whole, since another build may have just mended it.
+            discard_if_damaged(prefix)
             toolchain = probed(_locked(profile, compiler, arch), configuration)
     if toolchain is None:
         toolchain = probed(_system(arch), configuration)

@@ -42,6 +42,7 @@ def program(name: str, toolchain: Toolchain | None = None) -> Path:
         return source
     prefix = install(source)
     path = prefix / "bin" / name.replace("qemu-", "qemu-execve-")
-    if not path.exists() and discard_if_damaged(prefix):
+    if not path.exists():
+        discard_if_damaged(prefix)
         install(source)
     return path

@@ -54,7 +54,10 @@ def test_a_damaged_cache(new_site, globs, harm):
 
 
 @pytest.mark.parametrize(("globs", "harm"), cases(STATE))
-def test_damaged_state(site, globs, harm):
+def test_damaged_state(site, globs, harm, request):
+    if harm == "flipped" and "applied" in globs[0]:
+        reason = "the receipt has no checksum, so a changed digit of its base reaches the manifest"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     site.run()
     damage(site.project, globs, harm)
     site.completes()

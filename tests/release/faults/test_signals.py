@@ -6,6 +6,7 @@ from signal import SIGHUP, SIGINT, SIGKILL, SIGTERM
 
 import pytest
 
+from tests.projects import append
 from tests.release.faults.rig import descendants, living, until
 
 STAGES = ("source", "install", "blobs", "configure", "compile", "package", "smoke")
@@ -109,3 +110,17 @@ def test_two_projects_fill_one_empty_cache(new_site):
     assert said.count("install mine: 1 packages") == 1
     assert one.released() == two.released() == one.expected
     assert one.litter() == two.litter() == []
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("number", [SIGINT, SIGKILL], ids=lambda number: number.name)
+def test_a_signal_stops_every_build_of_a_matrix(site, number):
+    append(site.project / "tsipkg.yaml", "modes: {one: {}, two: {}, three: {}}\n")
+    words = ("release", "--target=posix", "--mode=all")
+    site.close_gate("compile")
+    with site.started(*words) as run:
+        site.reach_gate(run)
+        stop(site, run, number)
+    site.open_gates()
+    assert site.run(*words).count("passed on this host") == 3
+    assert site.litter() == []
