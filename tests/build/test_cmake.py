@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import pytest
@@ -117,6 +118,14 @@ def test_a_project_that_swaps_the_compiler_is_refused(project, build, tool):
     other = tool("gcc8") / "bin/x86_64-conda-linux-gnu-gcc"
     edit(project / "CMakeLists.txt", "set(WORD", f'set(CMAKE_C_COMPILER "{other}")\nset(WORD')
     assert f"choose their own compiler, {other}" in build(status=1)
+
+
+def test_a_static_library_holds_no_time(project, build):
+    edit(project / "CMakeLists.txt", "SHARED", "STATIC")
+    edit(project / "tsipkg.yaml", "[greet]", "[words]")
+    build()
+    archive = built(project, "lib/libwords.a").read_bytes()
+    assert re.findall(rb"(?:words\.c\.o|\n)/ +(\d+) +(\d+) ", archive) == [(b"0", b"0")] * 2
 
 
 def test_a_program_that_dropped_out_is_an_error(project, build):

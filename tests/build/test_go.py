@@ -106,7 +106,7 @@ def test_the_gcc8_failure_is_real_and_tsipkg_links_everywhere(tmp_path, tool):
     assert failed.returncode
     assert "undefined reference to `std::filesystem" in failed.stderr
 
-    assert "emulated" in tsipkg(project, "release")
+    assert "passed under qemu" in tsipkg(project, "release")
     assert compilers(built(project, "bin/walk")) == {b"13.3.0"}
     assert compilers(built(project, "bin/mixed", "fpga")) == {b"14.3.0"}
 
