@@ -111,6 +111,7 @@ def test_a_read_only_project(site):
     site.project.chmod(0o755)
 
 
+@pytest.mark.full
 def test_spaces_in_the_paths_of_cache_project_and_scratch(new_site):
     new_site("My Documents").completes()
 

@@ -60,6 +60,7 @@ def test_a_signal_leaves_nothing_and_the_next_run_completes(site, stage, number)
     site.completes()
 
 
+@pytest.mark.full
 def test_a_child_that_ignores_sigterm_does_not_hold_up_ctrl_c(site):
     site.close_gate("stubborn")
     site.close_gate("configure")
