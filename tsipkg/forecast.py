@@ -12,8 +12,8 @@ from tsipkg.bundle.stage import archive_path
 from tsipkg.pipeline import Stage
 from tsipkg.recipe.configuration import Configuration
 from tsipkg.recipe.schema.build import CMakeStep, GoStep, Step
-from tsipkg.source.prepare import planned_source
-from tsipkg.source.tree import SourceRecord, SourceTree, list_files, tracking
+from tsipkg.source.prepare import planned_source, present_source
+from tsipkg.source.tree import SourceTree
 
 
 def forecast(
@@ -23,11 +23,7 @@ def forecast(
     project = configurations[0].project
     folder, doing = planned_source(project)
     yield f"source: {doing}"
-    source, git = None, tracking(project.root)
-    if folder.is_dir():
-        commit = git and git.text("rev-list", "-1", "HEAD", "--", check=False)
-        names = list_files(folder, tracking(folder))
-        source = SourceTree(folder, SourceRecord(commit=commit or None), tuple(names))
+    source = present_source(project)
     for configuration in configurations:
         setup = set_up(configuration, folder, jobs, toolchain)
         yield f"{configuration.label}:"

@@ -11,6 +11,7 @@ from tests.projects import (
     checkout,
     cold_cache,
     edit,
+    git,
     run_built,
     tsipkg,
     write_tree,
@@ -48,7 +49,7 @@ def test_an_edit_that_keeps_size_and_mtime_is_built(project, build):
     before = header.stat()
     edit(header, "NUMBER 1", "NUMBER 2")
     os.utime(header, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert "the sources changed" in build()
+    assert "built, as the sources" in build()
     assert run_built(project, "greet").startswith("plain 2")
 
 
@@ -60,6 +61,20 @@ def test_a_changed_default_and_a_shadowing_header_are_seen(project, build):
     write_tree(project, {"local/words.h": "#define NUMBER 7\nconst char *word(void);\n"})
     build()
     assert run_built(project, "greet").startswith("fancy 7")
+
+
+def test_what_the_project_asks_git_is_never_stale(project, build):
+    asking = """
+        execute_process(COMMAND git describe --always --dirty WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}
+                        OUTPUT_VARIABLE said OUTPUT_STRIP_TRAILING_WHITESPACE)
+        set(WORD "${said}" CACHE"""
+    edit(project / "CMakeLists.txt", 'set(WORD "plain" CACHE', asking)
+    for step in (["commit", "-am", "Ask"], ["commit", "--allow-empty", "-m", "Again"], None):
+        git(project, *step) if step else append(project / "main.c", "\n")
+        build()
+        assert run_built(project, "greet").split()[0] == git(
+            project, "describe", "--always", "--dirty"
+        )
 
 
 def test_a_header_that_git_ignores_is_an_input_too(project, build):

@@ -75,6 +75,7 @@ def test_ordinary_files_read_as_clean_ones(tmp_path, saved):
         ("kind: cmake", "kind: cmak", 11, "Did you mean 'cmake'"),
         ("ship: [cli]", "ship: cli", 12, "must be a list"),
         ("ship: [cli]", "ship: []", 10, "names no target"),
+        ("options:", "smoke: {checks: {a: {run: a, targets: [fgpa]}}}\noptions:", 1, "'fpga'"),
         ("glibc: 2.30", "glibc: new", 6, "such as 2.28"),
         ("name: forké", "name: ../up", 2, "a name of letters"),
         ("options:", "name: again\noptions:", 8, "repeated from line 2"),

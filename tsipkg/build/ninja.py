@@ -59,6 +59,8 @@ def build_cmake(
     if state is None or state.revision != revision:
         work.advance(0, 0, "configuring")
         record.unlink(missing_ok=True)
+        # A project may keep what git told it in a cache variable.
+        (build / "CMakeCache.txt").unlink(missing_ok=True)
         model = cmake.configure(setup, name, step, tree)
         outside = {path: digests.of(path) for path in model.inputs if path != f"{build}.cmake"}
         if state:

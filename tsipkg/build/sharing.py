@@ -32,8 +32,8 @@ def ccache_environment(root: Path, namespace: str) -> dict[str, str]:
     if (remote := os.environ.get(REMOTE, "").strip()) and _remote_answers(remote):
         environment["CCACHE_REMOTE_STORAGE"] = remote
     if hosts := _distcc_hosts(os.environ.get(DISTCC, "")):
-        environment |= {"CCACHE_PREFIX": "distcc", "DISTCC_HOSTS": hosts}
-        environment["DISTCC_DIR"] = str(cache.area("ccache") / "distcc")
+        (state := cache.area("ccache") / "distcc").mkdir(exist_ok=True)
+        environment |= {"CCACHE_PREFIX": "distcc", "DISTCC_HOSTS": hosts, "DISTCC_DIR": str(state)}
     return environment
 
 

@@ -67,7 +67,7 @@ def _parts(
         "an earlier step": earlier,
         # CMake projects often ask git for their version.
         "the revision": isinstance(step, CMakeStep)
-        and (source.record.commit, configuration.version),
+        and (source.record.commit, source.record.dirty, configuration.version),
         "tsipkg": (
             code_key(digests, PACKAGE / "build"),
             digests.of(TEMPLATES / "toolchain.cmake.j2"),

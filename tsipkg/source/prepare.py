@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,7 +14,7 @@ from tsipkg.errors import TsipkgError, UsageError
 from tsipkg.recipe.project import Project
 from tsipkg.source import copies, in_tree, journal, sync_state, upstream, vendored
 from tsipkg.source.fork import Fork, excludes, fork_of
-from tsipkg.source.git import listed, top_folder, users_git
+from tsipkg.source.git import Git, listed, top_folder, users_git
 from tsipkg.source.patch import read_patch
 from tsipkg.source.store import GITLINK
 from tsipkg.source.tree import SourceRecord, SourceTree, list_files, tracking
@@ -32,26 +33,51 @@ class Proof(msgspec.Struct, frozen=True):
 def prepare_source(project: Project) -> SourceTree:
     """The tree to build. The caller holds the project's turn."""
     fork, digests = fork_of(project), project.digests
+    head, kept = _head(fork), list[str]()
+    if fork.source.upstream:
+        _, kept = _patch_vendored(fork, digests, adopt=False)
+    else:
+        if _has_patch(fork):
+            _prove_in_tree(fork, digests, head.commit)
+        _initialise_submodules(fork)
+    if kept:
+        progress.warn(f"building edited copies that the patch does not hold:{listed(kept)}")
+    return _described(fork, head)
+
+
+def present_source(project: Project) -> SourceTree | None:
+    """The tree as it stands, changing nothing. None if upstream is not checked out yet."""
+    fork = fork_of(project)
+    if fork.source.upstream and not vendored.last_applied(fork.folder):
+        return None
+    return _described(fork, _head(fork))
+
+
+class _Head(NamedTuple):
+    git: Git | None
+    commit: str
+    time: str
+
+
+def _head(fork: Fork) -> _Head:
     git = tracking(fork.root)
     stamp = git.text("rev-list", "-1", "--timestamp", "HEAD", "--", check=False) if git else ""
     time, _, commit = stamp.partition(" ")
+    return _Head(git, commit, time)
+
+
+def _described(fork: Fork, head: _Head) -> SourceTree:
+    git, commit, time = head
     base, url, edited, folder, lister = None, None, False, fork.root, git
     if source := fork.source.upstream:
-        _, kept = _patch_vendored(fork, digests, adopt=False)
-        if kept:
-            progress.warn(f"building edited copies that the patch does not hold:{listed(kept)}")
         applied = vendored.last_applied(fork.folder)
         assert applied
         base = source.sha256.lower() if source.sha256 else applied.base
         url, edited = upstream.public_url(source), bool(vendored.edits(fork.folder))
         if not fork.source.copy:
             folder, lister = fork.folder, vendored.repository(fork.folder)
-    else:
-        if _has_patch(fork):
-            _prove_in_tree(fork, digests, commit)
-        _initialise_submodules(fork)
-        if fork.pin and fork.pin.file.exists():
-            base = re.sub(r"^[0-9A-F]{7,}$", lambda id: id[0].lower(), fork.pin.read())
+    elif fork.pin and fork.pin.file.exists():
+        base = re.sub(r"^[0-9A-F]{7,}$", lambda id: id[0].lower(), fork.pin.read())
     patches = fork.patch_files if source or _has_patch(fork) else []
     text = b"".join(read_patch(path).text for path in patches)
     inputs = [fork.root, *fork.recipe_files, *fork.patch_files]

@@ -55,6 +55,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
         profiles = (*self.modes.values(), *self.variants.values(), *self.switches.values())
         named = {name for profile in profiles for name in profile.targets}
         named.update(*(s.ship_on for s in self.steps.values() if isinstance(s, CMakeStep)))
+        named.update(*(check.targets for check in self.smoke.checks.values()))
         # A base recipe may name the two usual targets after its heir has dropped one.
         for name in sorted(named - {*self.targets, "posix", "fpga"}):
             raise ValueError(f"'{name}' is no target. {nearest(name, self.targets)}")
