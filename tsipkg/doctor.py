@@ -12,6 +12,7 @@ from tsipkg.build.sharing import ccache_environment
 from tsipkg.errors import TsipkgError
 from tsipkg.recipe.configuration import Configuration
 from tsipkg.recipe.schema.build import GoStep
+from tsipkg.source.git import require_git
 from tsipkg.toolchain.environments import host_arch, is_installed, locked
 from tsipkg.toolchain.probes import summary
 from tsipkg.toolchain.profiles import load_profile, profile_files
@@ -44,7 +45,7 @@ def examine(configurations: Sequence[Configuration], toolchain: str | None) -> l
         findings += _target(configuration, toolchain, chosen)
     project = configurations[0].project
     used = {toolchain or each.target.toolchain for each in configurations}
-    for name in profile_files(project.root).keys() - used:
+    for name in sorted(profile_files(project.root).keys() - used):
         if load_profile(name, project.root).spec.compiler:
             findings.append(_checked(f"toolchain {name}", partial(_spare, name, project.root)))
     tools = ["git", "cmake", "ninja", "ccache", "patchelf"]
@@ -91,6 +92,8 @@ def _tool(toolchain: Toolchain | None, name: str) -> Finding:
     if name == "ccache" and not source_of(name, toolchain):
         return Finding(name, "absent", details="Builds work without it; install it to speed them.")
     path = program(name, toolchain)
+    if name == "git":
+        require_git("tsipkg")
     said = process.output([path, "version" if name == "go" else "--version"], timeout=30)
     version = re.search(r"\d+(\.\d+)+", said)
     origin = "system" if isinstance(source_of(name, toolchain), Path) else "locked"

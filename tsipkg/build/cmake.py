@@ -111,7 +111,10 @@ def configure(
     model = file_api.read_model(build)
     let_generators_run(setup, model, build)
     read = hidden_inputs.traced_files(setup, setup.source / step.folder, trace)
-    return msgspec.structs.replace(model, inputs=tuple(sorted({*model.inputs, *read})))
+    inputs = tuple(sorted({*model.inputs, *read}))
+    return msgspec.structs.replace(
+        model, inputs=inputs, runs_programs=hidden_inputs.runs_programs(trace)
+    )
 
 
 def as_native_hint(setup: Setup, step: CMakeStep, error: TsipkgError) -> str:

@@ -37,6 +37,8 @@ class Model(msgspec.Struct, frozen=True):
     variables: dict[str, Variable]
     inputs: tuple[str, ...]
     """Absolute paths of the project's files that configuring read."""
+    runs_programs: bool = False
+    """Configuring ran a program, so it may give another answer at another commit."""
 
     def closure(self, names: tuple[str, ...]) -> list[str]:
         """`names`, and every target that is built for them."""

@@ -52,6 +52,11 @@ def traced_files(setup: Setup, project: Path, trace: Path) -> set[str]:
     }
 
 
+def runs_programs(trace: Path) -> bool:
+    """Whether the project's scripts ran anything, which may have asked git."""
+    return trace.exists() and b'"cmd":"execute_process"' in trace.read_bytes().lower()
+
+
 def rival_headers(setup: Setup, build: Path, names: Collection[str]) -> list[str]:
     """The headers that share a name with another, and so may hide it.
 

@@ -33,6 +33,8 @@ class _Folder(msgspec.Struct):
     rivals: str
     is_new: bool = True
     """No build in it has finished."""
+    rules: str = ""
+    """A hash of Ninja's own files, by which damage to them shows."""
 
 
 def build_cmake(
@@ -56,7 +58,7 @@ def build_cmake(
         record.unlink(missing_ok=True)
         files.remove(build)
         state = None
-    if state is None or state.revision != revision:
+    if state is None or (state.revision != revision and state.model.runs_programs):
         work.advance(0, 0, "configuring")
         record.unlink(missing_ok=True)
         # A project may keep what git told it in a cache variable.
@@ -68,7 +70,7 @@ def build_cmake(
         else:
             rivals = key(hidden_inputs.rival_headers(setup, build, tree))
             state = _Folder(wanted, revision, model, {}, outside, rivals)
-    state.tree = dict(tree)
+    state.tree, state.rules = dict(tree), _rules(setup, build)
     files.save_state(record, state)
     cmake.check(state.model, step)
 
@@ -136,9 +138,13 @@ def _bring_home(strays: Mapping[Path, Path]) -> None:
             shutil.move(path, home.parent)
 
 
+def _rules(setup: Setup, build: Path) -> str:
+    return key(setup.digests.under(build, ("build.ninja", "CMakeFiles/rules.ninja")))
+
+
 def _catch_up(setup: Setup, build: Path, state: _Folder, tree: Mapping[str, str]) -> bool:
     """Make Ninja see each changed source, even one with an old mtime. False: start afresh."""
-    if not (build / "build.ninja").exists() or any(
+    if state.rules != _rules(setup, build) or any(
         setup.digests.of(path) != digest for path, digest in state.outside.items()
     ):
         return False

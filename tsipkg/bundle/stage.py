@@ -58,7 +58,8 @@ def package(built: Built) -> Packaged:
             now.elves, now.answers = plan.reader.used, memory.used
             files.save_state(state_file, now)
             size = archive.stat().st_size
-            work.outcome = f"dist/{archive.name}, {size / 1e6:.1f} MB, as {reason}"
+            weight = f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
+            work.outcome = f"dist/{archive.name}, {weight}, as {reason}"
     else:
         beside, now.outputs = sidecar(archive, MANIFEST_SUFFIX), last.outputs
         manifest = decode_manifest(beside.read_bytes(), beside)

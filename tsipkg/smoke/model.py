@@ -49,13 +49,12 @@ def _write_tiny(folder: Path) -> None:
 
 def _tiny() -> Model:
     version = key([files.sha256(Path(tsirt.__file__).parent / name) for name in _TINY_SOURCES])
-    name = f"tiny-{version[:12]}"
-    folder = cache.entry("models", name, _write_tiny)
-    path, digest = folder / "tiny.gguf", folder / "sha256"
-    if not (path.exists() and digest.exists() and files.sha256(path) == digest.read_text()):
-        cache.discard(folder)
-        cache.entry("models", name, _write_tiny)
-    return Model("tiny", path, version)
+
+    def intact(folder: Path) -> bool:
+        return files.sha256(folder / "tiny.gguf").encode() == (folder / "sha256").read_bytes()
+
+    folder = cache.entry("models", f"tiny-{version[:12]}", _write_tiny, intact)
+    return Model("tiny", folder / "tiny.gguf", version)
 
 
 def find_model(chosen: str | None) -> Model:

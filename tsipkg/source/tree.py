@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from tsipkg.errors import TsipkgError
 from tsipkg.source.git import Git, is_own, top_folder, users_git
 from tsipkg.source.store import open_store
 
@@ -56,6 +57,11 @@ def list_files(folder: Path, git: Git | None) -> list[str]:
     found: set[str] = set()
     for row in rows:
         name, untracked = row[2:], row.startswith("?")
+        if not name:
+            raise TsipkgError(
+                f"git's index in {folder} is damaged",
+                "Delete .git/index there and run `git reset`, which keeps every file.",
+            )
         if is_own(name, untracked) or "/.tsipkg/" in name:
             continue
         try:

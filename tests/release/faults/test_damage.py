@@ -54,13 +54,21 @@ def test_a_damaged_cache(new_site, globs, harm):
 
 
 @pytest.mark.parametrize(("globs", "harm"), cases(STATE))
-def test_damaged_state(site, globs, harm, request):
-    if harm == "flipped" and "applied" in globs[0]:
-        reason = "the receipt has no checksum, so a changed digit of its base reaches the manifest"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_damaged_state(site, globs, harm):
     site.run()
     damage(site.project, globs, harm)
     site.completes()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "name", ["build.ninja", "CMakeFiles/rules.ninja", ".ninja_deps", ".ninja_log", "CMakeCache.txt"]
+)
+def test_a_damaged_build_folder_still_takes_an_edit(site, name):
+    site.run("build", "--target=posix")
+    damage(site.project, [f"{STEP}/steps/native/{name}"], "cut")
+    append(site.project / ".tsipkg/source/main.c", "int added = 1;\n")
+    assert "built, as the sources" in site.run("build", "--target=posix")
 
 
 def test_a_damaged_tool_that_no_probe_sees_is_installed_again(site):

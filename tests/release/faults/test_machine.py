@@ -119,14 +119,14 @@ def test_spaces_in_the_paths_of_cache_project_and_scratch(new_site):
 @pytest.mark.full
 def test_real_toolchains_from_an_empty_cache_for_a_user_with_no_home(tmp_path):
     (tmp_path / "home").mkdir(0o555)
-    own = [f"TSIPKG_CACHE_DIR={tmp_path}/own-cache", f"HOME={tmp_path}/home"]
+    own = [f"TSIPKG_CACHE_DIR={tmp_path}/my cache", f"HOME={tmp_path}/home"]
     sums = []
     for name, before in (("usual", []), ("unusual", [*not_root(), "env", *own])):
         (tmp_path / name).mkdir()
         release = command("release", "--recipe=reference-service")
         subprocess.run([*before, *release], cwd=tmp_path / name, check=True)
         sums.append((tmp_path / name / "dist/SHA256SUMS").read_text())
-    shutil.rmtree(tmp_path / "own-cache")
+    shutil.rmtree(tmp_path / "my cache")
     assert sums[0] == sums[1]
 
 

@@ -47,6 +47,7 @@ def validate(
 
     Example: tsipkg validate --matrix validation.yaml --baseline tsi-ggml-0.0.9.tz
     """
+    from tsipkg import cache
     from tsipkg.recipe.configuration import select
     from tsipkg.recipe.project import find_recipe, open_project, work_folder
     from tsipkg.smoke.machine import Site, site_for
@@ -73,6 +74,7 @@ def validate(
     root = open_project(recipe).root if recipe else nearest.parent if nearest else Path.cwd()
     work = work_folder(root) / "validation"
     validation = stage.validate(stated, cases, work, again)
+    cache.trim()
     terminal.print_table(*reports.table(validation))
     if findings := reports.findings(validation):
         print("", *(f"{title}: {finding}" for title, finding in findings), sep="\n")
