@@ -143,6 +143,12 @@ def test_a_static_library_holds_no_time(project, build):
     assert re.findall(rb"(?:words\.c\.o|\n)/ +(\d+) +(\d+) ", archive) == [(b"0", b"0")] * 2
 
 
+def test_a_project_may_put_ccache_in_front_by_itself(project, build):
+    append(project / "CMakeLists.txt", "set_property(GLOBAL PROPERTY RULE_LAUNCH_COMPILE ccache)\n")
+    build()
+    assert run_built(project, "greet") == "plain 1 0 /usr/src/greeter/main.c"
+
+
 def test_a_program_that_dropped_out_is_an_error(project, build):
     edit(project / "tsipkg.yaml", "[greet]", "[gret]")
     assert "Did you mean 'greet'" in build(status=2)

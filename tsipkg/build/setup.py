@@ -160,6 +160,9 @@ class Setup:
         folder, toolchain = self.configuration.folder / "bin", self.toolchain
         files.remove(folder)
         folder.mkdir(parents=True)
+        if self.ccache:
+            # CMake finds the ccache beside itself, and projects then run it by its bare name.
+            (folder / "ccache").symlink_to(self.ccache)
         if self.needs_own_runtime:
             names = {
                 "cc": toolchain.cc,
