@@ -59,17 +59,6 @@ def test_every_mode_variant_and_switch_packs_and_runs(tmp_path):
     assert "tsi-ggml-0.1.0-posix-debug-tmu-tmu-only.tz" in names
 
 
-@pytest.fixture
-def repository(tmp_path):
-    """This project's files as they are now, committed."""
-    copy = tmp_path / "repository"
-    for name in git(ROOT, "ls-files", "-co", "--exclude-standard").splitlines():
-        if (ROOT / name).is_file():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name)
-    return checkout(copy, {})
-
-
 @pytest.mark.full
 def test_two_clones_give_the_same_bytes(repository, tmp_path):
     made = []
