@@ -1,5 +1,4 @@
 import shutil
-import signal
 from dataclasses import replace
 
 import pytest
@@ -63,10 +62,7 @@ def new_site(undisturbed, tmp_path, tool):
         env = undisturbed.env | {"TSIPKG_CACHE_DIR": cache, "TMPDIR": top / "tmp"}
         return replace(undisturbed, project=top / "project", cache=cache, tmp=top / "tmp", env=env)
 
-    # A shell starts its background jobs with Ctrl-C ignored, which children would inherit.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield make
-    signal.signal(signal.SIGINT, before)
     undisturbed.open_gates()
 
 

@@ -141,8 +141,6 @@ def test_being_stopped_leaves_no_traceback(status, tiny):
         [*command, "--temp", "0"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        # A shell starts its background jobs, such as a test run, with SIGINT ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as child:
         try:
             assert child.stdout.read(8)
