@@ -6,7 +6,9 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -35,6 +37,17 @@ _NO_SETTINGS = {
 }
 # As `info/attributes` this outranks every `.gitattributes`: a file is its bytes.
 VERBATIM = "* -text -ident !eol !filter !working-tree-encoding !diff !merge !conflict-marker-size\n"
+_only_looking = ContextVar("only_looking", default=False)
+
+
+@contextmanager
+def only_looking() -> Iterator[None]:
+    """Keep `git status` from saving the index, which it otherwise does to be faster next time."""
+    token = _only_looking.set(True)
+    try:
+        yield
+    finally:
+        _only_looking.reset(token)
 
 
 @functools.cache
@@ -86,7 +99,7 @@ class Git:
     def run(
         self, *arguments: str | Path, stdin: bytes = b"", check: bool = True
     ) -> "subprocess.CompletedProcess[bytes]":
-        argv = ["git", *arguments]
+        argv = ["git", *["--no-optional-locks"] * _only_looking.get(), *arguments]
         return process.capture(argv, cwd=self.folder, env=self.env, stdin=stdin, check=check)
 
     def text(self, *arguments: str | Path, stdin: bytes = b"", check: bool = True) -> str:

@@ -14,7 +14,7 @@ from tsipkg.errors import TsipkgError, UsageError
 from tsipkg.recipe.project import Project
 from tsipkg.source import copies, in_tree, journal, sync_state, upstream, vendored
 from tsipkg.source.fork import Fork, excludes, fork_of
-from tsipkg.source.git import Git, listed, top_folder, users_git
+from tsipkg.source.git import Git, listed, only_looking, top_folder, users_git
 from tsipkg.source.patch import read_patch
 from tsipkg.source.store import GITLINK
 from tsipkg.source.tree import SourceRecord, SourceTree, list_files, tracking
@@ -50,7 +50,8 @@ def present_source(project: Project) -> SourceTree | None:
     fork = fork_of(project)
     if fork.source.upstream and not vendored.last_applied(fork.folder):
         return None
-    return _described(fork, _head(fork))
+    with only_looking():
+        return _described(fork, _head(fork))
 
 
 class _Head(NamedTuple):

@@ -13,7 +13,7 @@ from tsipkg.errors import TsipkgError, UsageError
 from tsipkg.recipe.project import RECIPE_FILE
 from tsipkg.source import copies, series, sync_state, vendored
 from tsipkg.source.fork import Fork, excludes
-from tsipkg.source.git import Git, listed, own_repository
+from tsipkg.source.git import Git, listed, only_looking, own_repository
 from tsipkg.source.in_tree import find_commit
 from tsipkg.source.patch import proven_diff, read_patch
 from tsipkg.source.store import Store, fetch_blobs, open_store
@@ -137,7 +137,8 @@ def fork_base(fork: Fork, git: Git) -> str:
 def loose_work(fork: Fork, git: Git) -> tuple[list[str], list[str]]:
     """An in-tree fork's changed and its untracked files that the patch could hold."""
     patterns, untracked = fork.exclusions, git.untracked()
-    changed = set(git.having(GIT_OPTIONAL_LOCKS="0").uncommitted(untracked=False))
+    with only_looking():
+        changed = set(git.uncommitted(untracked=False))
     return (
         [name for name in sorted(changed) if not any(excludes(p, name) for p in patterns)],
         [name for name in untracked if not any(excludes(p, name) for p in patterns)],

@@ -6,7 +6,7 @@ from tsipkg import progress
 from tsipkg.errors import TsipkgError, UsageError
 from tsipkg.source import copies, upstream, vendored
 from tsipkg.source.fork import Fork
-from tsipkg.source.git import Git, listed, require_git
+from tsipkg.source.git import Git, listed, only_looking, require_git
 from tsipkg.source.in_tree import find_commit
 from tsipkg.source.merge import MERGING_GIT
 from tsipkg.source.regenerate import draft, fork_base, loose_work
@@ -16,7 +16,9 @@ from tsipkg.source.store import open_store
 def _check_in_tree(fork: Fork, git: Git, base: str, target: str) -> None:
     assert fork.pin
     saved = len(fork.own_files) == 2 and git.text("ls-tree", "HEAD", "--", fork.pin.file)
-    if not saved or git.having(GIT_OPTIONAL_LOCKS="0").uncommitted(fork.pin.file):
+    with only_looking():
+        edited = git.uncommitted(fork.pin.file)
+    if not saved or edited:
         raise TsipkgError(
             f"sync starts from HEAD, which lacks {fork.pin.file.name} as it is now",
             "Commit it and the patch.",

@@ -1,5 +1,7 @@
 """`clean` removes all that tsipkg made and nothing else; `--dry-run` makes nothing."""
 
+import os
+
 from tests.projects import append, git, write_tree
 from tsipkg import files
 
@@ -19,6 +21,9 @@ def test_dry_runs_change_nothing_and_clean_gives_back_the_clone(site):
     assert "would run" in site.run("--dry", "package", "--target=posix")
     assert snapshot(site.project) == untouched and listing(site.project) == clone
     site.run()
+    # Files that git's index no longer vouches for, which `git status` would write it again for.
+    for name in ("tsipkg.yaml", ".tsipkg/source/word.h"):
+        os.utime(site.project / name, (1e9, 1e9))
     built = snapshot(site.project)
     assert "build native: current" in site.run("release", "--target=posix", "--dry-run")
     site.run("publish", "--target=posix", "--to", site.tmp / "out", "--dry-run")
