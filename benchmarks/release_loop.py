@@ -21,6 +21,7 @@ from tsipkg.bundle.archive import write_archive
 from tsipkg.bundle.manifest import read_manifest
 from tsipkg.errors import TsipkgError
 from tsipkg.source.tree import list_files, tracking
+from tsipkg.tarball.unpack import unpack
 
 BUNDLE_BYTES = 77_000_000
 _SOURCES = (".c", ".cc", ".cpp", ".cxx")
@@ -139,10 +140,7 @@ class ReleaseLoop:
             _, archive = here.package(*options)
         note = f"{_bytes_in(archive) / 1e6:.0f} MB unpacked"
         note += f", {added / 1e6:.0f} MB of it added from the compiler's programs" * bool(added)
-        folder = self.lab.folder("unpacked")
-        with tarfile.open(archive) as tar:
-            tar.extractall(folder, filter="data")
-        return Heavy(options, archive, next(folder.iterdir()), note)
+        return Heavy(options, archive, unpack(archive, self.lab.folder("unpacked")), note)
 
     def _pigz(self) -> float:
         return scripts.tar_pigz(self.lab, self.heavy.root, self.peers_archive)

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tarfile
 import textwrap
 from pathlib import Path
 
@@ -116,8 +115,9 @@ def cold_cache(folder):
 
 
 def unpacked(archive, folder):
-    with tarfile.open(archive) as tar:
-        tar.extractall(folder, filter="data")
+    """Through the system's tar, as a user would."""
+    folder.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
     return next(folder.iterdir())
 
 

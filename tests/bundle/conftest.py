@@ -3,12 +3,12 @@
 import functools
 import shutil
 import subprocess
-import tarfile
 import textwrap
 from pathlib import Path
 
 import pytest
 
+from tests.projects import unpacked
 from tsipkg import cache, pipeline, progress
 from tsipkg.recipe.configuration import select
 from tsipkg.recipe.project import open_project
@@ -147,11 +147,9 @@ class Checkout:
         return packaged[0]
 
     def unpacked(self, packaged):
-        """Through the standard library, under another name, as a user might."""
+        """Under another name, as a user might."""
         folder = self.root.parent / f"unpacked {len(list(self.root.parent.iterdir()))}"
-        with tarfile.open(packaged.archive) as tar:
-            tar.extractall(folder, filter="tar")
-        return (folder / packaged.manifest.root).rename(folder / "renamed")
+        return unpacked(packaged.archive, folder).rename(folder / "renamed")
 
 
 @pytest.fixture

@@ -14,10 +14,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tsipkg.bundle import archive, unpack
-from tsipkg.bundle.contents import Entry, folders_of, follow
+from tsipkg.bundle import archive
 from tsipkg.bundle.manifest import MANIFEST_FILE, read_manifest
 from tsipkg.errors import TsipkgError, UsageError
+from tsipkg.tarball import unpack
+from tsipkg.tarball.contents import Entry, folders_of, follow
 
 
 def entries_of(contents):

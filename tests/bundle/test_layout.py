@@ -7,6 +7,7 @@ import tarfile
 
 import pytest
 
+from tests.projects import unpacked
 from tsipkg.bundle.elf import read_elf
 from tsipkg.bundle.manifest import open_bundle
 from tsipkg.bundle.stage import archive_path
@@ -70,8 +71,7 @@ def test_symbols_go_to_an_archive_that_unpacks_over_the_bundle(checkout, tool, r
     nm, addr2line = (next(tool("gcc13").glob(f"bin/*-gnu-{name}")) for name in ("nm", "addr2line"))
     address = re.search(r"(?m)^(\w+) T core$", run(nm, "-D", root / "libcore.so"))[1]
     assert "core.c" not in run(addr2line, "-e", root / "libcore.so", address)
-    with tarfile.open(packaged.debug_archive) as tar:
-        tar.extractall(root.rename(root.with_name("app")).parent, filter="tar")
+    unpacked(packaged.debug_archive, root.rename(root.with_name("app")).parent)
     assert "core.c:1" in run(addr2line, "-e", root.with_name("app") / "libcore.so", address)
     checkout.recipe("bundle: {files: [vendor/bin/app]}")
     assert not checkout.package().debug_archive.exists()

@@ -20,7 +20,6 @@ import pytest
 
 from tsipkg import files
 from tsipkg.bundle.archive import write_archive
-from tsipkg.bundle.contents import Entry
 from tsipkg.bundle.manifest import (
     MANIFEST_FILE,
     Compiler,
@@ -33,6 +32,7 @@ from tsipkg.bundle.scripts import DEVICE_SETTINGS, bundle_scripts, write_install
 from tsipkg.recipe.schema.bundle import Service
 from tsipkg.smoke import shells
 from tsipkg.source.tree import SourceRecord
+from tsipkg.tarball.contents import Entry
 
 HERE = platform.machine()
 ELSEWHERE = "aarch64" if HERE == "x86_64" else "x86_64"

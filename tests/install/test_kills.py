@@ -9,7 +9,7 @@ import pytest
 
 from tests.install.boards import LOOKUP, ask, free_port, installer_of, serving, snapshot
 from tsipkg.bundle.scripts import DEVICE_SETTINGS
-from tsipkg.bundle.unpack import unpack
+from tsipkg.tarball.unpack import unpack
 
 # Counts the moments before and after each command that writes, and kills the installer's whole
 # process group at the chosen one. Dying before tar means dying in the middle of it.

@@ -8,8 +8,8 @@ import pytest
 
 from tests.install.boards import ask, free_port, installer_of, on_path, pack, serving, snapshot
 from tsipkg.bundle.scripts import service_name, write_installer
-from tsipkg.bundle.unpack import unpack
 from tsipkg.errors import UsageError
+from tsipkg.tarball.unpack import unpack
 
 UNIT = "lib/systemd/system/demo.service"
 ODD = 'it\'s "a" $HOME ${PATH} `id` $(id) 100%h \\n [x] ü*'

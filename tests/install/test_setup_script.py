@@ -4,7 +4,7 @@ import pytest
 
 from tests.install.boards import LOOKUP, SETTINGS, installer_of, pack, snapshot
 from tsipkg.bundle.scripts import DEVICE_SETTINGS
-from tsipkg.bundle.unpack import unpack
+from tsipkg.tarball.unpack import unpack
 
 
 def unpacked(tmp_path, folder='it\'s "$HOME" [1]', **options):

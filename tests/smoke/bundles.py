@@ -11,10 +11,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from tsipkg.bundle.contents import Entry
 from tsipkg.bundle.manifest import MANIFEST_FILE, Compiler, Manifest, encode_manifest, open_bundle
 from tsipkg.recipe.schema.smoke import Smoke
 from tsipkg.source.tree import SourceRecord
+from tsipkg.tarball.contents import Entry
 
 GLIBC = ("ld-linux-*.so.*", "libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0")
 PLUGIN = "int plugin(void) { return 7; }\n"

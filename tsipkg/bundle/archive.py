@@ -20,9 +20,9 @@ from typing import NamedTuple
 from zlib_ng import zlib_ng
 
 from tsipkg import cache, files
-from tsipkg.bundle.contents import Entry, folders_of
 from tsipkg.digests import key
 from tsipkg.errors import TsipkgError
+from tsipkg.tarball.contents import Entry, folders_of
 
 LEVEL = 6
 BLOCK, WINDOW, LARGE_FILE = 1 << 20, 1 << 15, 1 << 18

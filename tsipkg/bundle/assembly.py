@@ -23,7 +23,6 @@ from tsipkg.bundle.audit import (
     remedies,
 )
 from tsipkg.bundle.binaries import Repair, repair_all
-from tsipkg.bundle.contents import Entry
 from tsipkg.bundle.description import builder_folders
 from tsipkg.bundle.dist import leftovers
 from tsipkg.bundle.libraries import native_files, run_path
@@ -34,6 +33,7 @@ from tsipkg.bundle.staging import Item, Plan
 from tsipkg.digests import Digests, key
 from tsipkg.errors import TsipkgError
 from tsipkg.shipped_data import render
+from tsipkg.tarball.contents import Entry
 
 MAX_SHOWN = 20
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import msgspec
 
-from tsipkg.bundle.contents import Entry, folders_of, follow
 from tsipkg.bundle.elf import Elf, Need, read_symbols
 from tsipkg.bundle.policy import Platform, matches, numbers, policy, split_version
+from tsipkg.tarball.contents import Entry, folders_of, follow
 
 _ORIGIN = re.compile(r"\$(?:ORIGIN|\{ORIGIN\})(?=/|$)")
 

@@ -13,11 +13,11 @@ import msgspec
 
 from tsipkg import files
 from tsipkg.bundle.audit import Finding, Subject, audit, find_text, glibc_needed, leak
-from tsipkg.bundle.contents import Entry
 from tsipkg.bundle.elf import Elf, read_elf, read_symbols
 from tsipkg.bundle.manifest import MANIFEST_FILE, MAX_MANIFEST_BYTES, Manifest, decode_manifest
 from tsipkg.bundle.policy import Platform, matches, policy
-from tsipkg.bundle.unpack import extract
+from tsipkg.tarball.contents import Entry
+from tsipkg.tarball.unpack import extract
 
 REPORT_FORMAT = 1
 

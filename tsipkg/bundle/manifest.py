@@ -7,12 +7,12 @@ from typing import Literal
 import msgspec
 
 from tsipkg import files
-from tsipkg.bundle.contents import Entry
 from tsipkg.errors import UsageError
 from tsipkg.recipe.schema.build import Arch, Name, Version
 from tsipkg.recipe.schema.bundle import Layout, Service
 from tsipkg.recipe.schema.smoke import Smoke
 from tsipkg.source.tree import SourceRecord
+from tsipkg.tarball.contents import Entry
 from tsipkg.toolchain.record import Origin, Package
 
 FORMAT = 1
@@ -156,7 +156,7 @@ def decode_manifest(data: bytes, origin: Path) -> Manifest:
 
 def read_manifest(archive: Path) -> Manifest:
     """The manifest inside `archive`. In an archive as tsipkg wrote it, nothing else is read."""
-    from tsipkg.bundle.unpack import read_top_file
+    from tsipkg.tarball.unpack import read_top_file
 
     data = read_top_file(archive, MANIFEST_FILE, MAX_MANIFEST_BYTES)
     if data is None:

@@ -37,7 +37,7 @@ def package(built: Built) -> Packaged:
     project, bundle = configuration.project, configuration.recipe.bundle
     archive, digests = archive_path(configuration), project.digests
     title, state_file = f"package {configuration.label}", configuration.folder / "package.json"
-    code = code_key(digests, PACKAGE / "bundle", TEMPLATES, TOOLCHAINS)
+    code = code_key(digests, PACKAGE / "bundle", PACKAGE / "tarball", TEMPLATES, TOOLCHAINS)
     last = files.load_state(state_file, _State) or _State()
     if last.code != code:
         last.elves, last.answers = {}, {}

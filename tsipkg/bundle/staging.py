@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Literal
 
 from tsipkg.build.record import Built
-from tsipkg.bundle.contents import Entry, folders_of, follow
 from tsipkg.bundle.elf import ElfReader
 from tsipkg.bundle.manifest import MANIFEST_FILE
 from tsipkg.bundle.names import check_target
 from tsipkg.errors import TsipkgError, UsageError
 from tsipkg.recipe.configuration import expand
 from tsipkg.recipe.schema.bundle import File
+from tsipkg.tarball.contents import Entry, folders_of, follow
 
 BLOBS = "blobs"
 Origin = Literal["built", "prebuilt", "toolchain", "blob", "runtime", "generated"]

@@ -11,7 +11,6 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 from tsipkg import progress
-from tsipkg.bundle.contents import follow
 from tsipkg.bundle.manifest import Manifest
 from tsipkg.bundle.policy import matches
 from tsipkg.bundle.runtime import RUNTIME_FOLDER
@@ -22,6 +21,7 @@ from tsipkg.smoke.logs import ALIGNMENT_WARNING
 from tsipkg.smoke.machine import SYSROOT_VARIABLE
 from tsipkg.smoke.outcome import NOT_STARTED, Outcome, printable
 from tsipkg.smoke.places import Place
+from tsipkg.tarball.contents import follow
 
 START_SECONDS = 5
 START_OUTPUT = 1 << 20

@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tsipkg.bundle.contents import follow
 from tsipkg.bundle.manifest import Manifest
 from tsipkg.bundle.policy import matches, policy
+from tsipkg.tarball.contents import follow
 
 TRACE_TOPICS = "files,libs"
 TRACE_LINES = "file=|calling init: |error: "

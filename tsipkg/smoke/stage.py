@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 from tsipkg import __version__, process, progress
-from tsipkg.bundle.contents import follow
 from tsipkg.bundle.manifest import Manifest, Packaged
 from tsipkg.bundle.runtime import LAUNCHER
 from tsipkg.digests import key
@@ -21,6 +20,7 @@ from tsipkg.smoke.outcome import NOT_STARTED
 from tsipkg.smoke.places import Place, where_for
 from tsipkg.smoke.result import CheckResult, Result, read_result, read_results, write_result
 from tsipkg.smoke.unpacking import open_place
+from tsipkg.tarball.contents import follow
 
 Checks = dict[str, Callable[[], str]]
 

@@ -10,13 +10,13 @@ from tsipkg import files, process
 from tsipkg.bundle.manifest import Packaged
 from tsipkg.bundle.policy import matches
 from tsipkg.bundle.runtime import RUNTIME_FOLDER
-from tsipkg.bundle.unpack import unpack
 from tsipkg.errors import TsipkgError
 from tsipkg.shipped_data import render
 from tsipkg.smoke import machine
 from tsipkg.smoke.places import Place
 from tsipkg.smoke.shells import holding, scratch_folder, shell
 from tsipkg.smoke.ssh import Remote
+from tsipkg.tarball.unpack import unpack
 
 
 @contextmanager

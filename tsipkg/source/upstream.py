@@ -14,8 +14,6 @@ from tsipkg.source.git import Git, joined, users_git
 from tsipkg.source.journal import fingerprint
 from tsipkg.source.store import Entry, Store
 
-MAX_UNPACKED_BYTES = 8 << 30
-MAX_MEMBERS = 500_000
 _COMMIT_ID = re.compile(r"[0-9a-fA-F]{7,64}")
 
 
@@ -51,8 +49,10 @@ def obtain(fork: Fork, repository: Git, store: Store) -> str:
     if not upstream.sha256:
         assert upstream.path
         return _commit_folder(store, upstream.path)
+    from tsipkg.tarball.unpack import unpack
+
     with tempfile.TemporaryDirectory(prefix="tsipkg-") as scratch:
-        return _commit_folder(store, _unpack(_archive(upstream), Path(scratch)))
+        return _commit_folder(store, unpack(_archive(upstream), Path(scratch)))
 
 
 def location(fork: Fork) -> str:
@@ -162,28 +162,3 @@ def _download(url: str, path: Path) -> None:
                 f"cannot download {_redacted(url)}: {reason}",
                 "Check the address and the network. A local archive is given as 'path'.",
             ) from None
-
-
-def _unpack(archive: Path, folder: Path) -> Path:
-    import tarfile
-
-    if not hasattr(tarfile, "data_filter"):
-        raise TsipkgError(
-            "this Python cannot unpack an archive safely",
-            "Use Python 3.11.4 or later, or unpack it yourself and give the folder as 'path'.",
-        )
-    size = 0
-    try:
-        with tarfile.open(archive) as tar:
-            for count, member in enumerate(tar):
-                if (size := size + member.size) > MAX_UNPACKED_BYTES or count >= MAX_MEMBERS:
-                    raise tarfile.TarError(
-                        f"past the limit of {MAX_UNPACKED_BYTES >> 30} GiB or {MAX_MEMBERS} files"
-                    )
-                tar.extract(member, folder, filter="data")
-    except (tarfile.TarError, EOFError) as error:
-        raise TsipkgError(
-            f"cannot unpack upstream's archive: {error}", "Pin a tar archive of sources alone."
-        ) from error
-    inside = list(folder.iterdir())
-    return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder

@@ -15,11 +15,11 @@ from tsipkg.bundle.manifest import (
     Packaged,
     open_bundle,
 )
-from tsipkg.bundle.unpack import extract, read_top_file
 from tsipkg.errors import UsageError
 from tsipkg.recipe.schema.build import Arch
 from tsipkg.recipe.schema.smoke import Smoke
 from tsipkg.source.tree import SourceRecord
+from tsipkg.tarball.unpack import extract, read_top_file
 
 _DEVICES = {"libggml-tsavorite.so": "tSavorite"}
 

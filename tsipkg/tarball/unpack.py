@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from tsipkg.bundle.contents import Entry, folders_of, follow
 from tsipkg.errors import UsageError
+from tsipkg.tarball.contents import Entry, folders_of, follow
 
 MAX_BYTES = 32 << 30
 MAX_MEMBERS = 200_000
@@ -47,7 +47,7 @@ class _Metered:
     def past(self, limit: str) -> UsageError:
         return UsageError(
             f"it is past the limit of {limit}",
-            "No real bundle is; check where it came from.",
+            "No real bundle or source archive is; check where it came from.",
             file=self.archive,
         )
 

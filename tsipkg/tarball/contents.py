@@ -1,4 +1,4 @@
-"""What a bundle holds, as a table of paths, so that links are followed without touching a disk."""
+"""What an archive holds, as a table of paths, so that links are followed without a disk."""
 
 import posixpath
 from collections.abc import Iterable, Mapping

@@ -1,0 +1,1 @@
+"""Reading tar archives, ours or anybody's."""
