@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable
 from pathlib import Path
 
+FREE_SPACE = "Free some space (`tsipkg clean --all` empties the cache), then run it again."
+
 
 class TsipkgError(Exception):
     """A step or check failed. `cause` says what happened and `remedy` what to do about it."""

@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tsipkg import progress
-from tsipkg.errors import TsipkgError
+from tsipkg.errors import FREE_SPACE, TsipkgError
 
 Argv = Sequence[str | Path]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 GRACE_SECONDS = 2
+FULL_DISK_BYTES = 1 << 20
 # SIGKILL gives us no chance to clean up. This shell is told which process groups are alive, and
 # when our end of its pipe closes it stops them and removes the run's scratch folder.
 _REAPER = f"""
@@ -189,6 +190,10 @@ def run_logged(
                 on_line(line)
         status = child.wait()
     if status:
+        # CMake does not notice a write that was cut short, and then blames what it wrote.
+        disk = shutil.disk_usage(log)
+        if disk.total and disk.free < FULL_DISK_BYTES:
+            remedy = f"There is no space left on the disk of {log.parent}. {FREE_SPACE}"
         with log.open(encoding="utf-8", errors="replace") as lines:
             lines.seek(start)
             raise TsipkgError(f"{what} {ending(status)}:\n{excerpt(lines)}", remedy, log=log)

@@ -16,7 +16,7 @@ from invoke.tasks import Task
 
 from tsipkg import process, progress
 from tsipkg.cli.terminal import Terminal
-from tsipkg.errors import TsipkgError, UsageError
+from tsipkg.errors import FREE_SPACE, TsipkgError, UsageError
 
 INTERRUPTED = 130
 PATIENCE_SECONDS = process.GRACE_SECONDS + 1
@@ -35,10 +35,9 @@ SHARED_HELP = {
     "json": "Print JSON in place of the table.",
     "verbose": "Show every command and its output.",
 }
-_FREE_SPACE = "Free some space (`tsipkg clean --all` empties the cache), then run it again."
 _OS_REMEDIES = {
-    errno.ENOSPC: _FREE_SPACE,
-    errno.EDQUOT: _FREE_SPACE,
+    errno.ENOSPC: FREE_SPACE,
+    errno.EDQUOT: FREE_SPACE,
     errno.EACCES: "Check who owns it, or work in a folder that you can write.",
     errno.EROFS: "Work in a folder that you can write.",
 }
