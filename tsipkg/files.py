@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import threading
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -81,16 +82,34 @@ def to_json(record: object) -> bytes:
     return msgspec.json.encode(record, enc_hook=_encode_path)
 
 
+def _from_json(data: bytes, kind: type[Stored]) -> Stored:
+    return msgspec.json.decode(data, type=kind, dec_hook=lambda to, value: to(value))
+
+
+def load_json(path: Path, kind: type[Stored]) -> Stored | None:
+    """None if the file is absent, or holds no such record."""
+    with suppress(FileNotFoundError, ValueError, msgspec.DecodeError):
+        return _from_json(path.read_bytes(), kind)
+    return None
+
+
+def encode_state(record: object) -> bytes:
+    """JSON with a checksum, since damage inside a path or a flag would still parse."""
+    data = to_json(record)
+    return b"[%d,%s]" % (zlib.crc32(data), data)
+
+
 def save_state(path: Path, record: object) -> None:
-    write(path, to_json(record))
+    write(path, encode_state(record))
 
 
 def load_state(path: Path, kind: type[Stored]) -> Stored | None:
     """A record of finished work, or None if it is absent or damaged and the work must be redone."""
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=kind, dec_hook=lambda to, v: to(v))
-    except (FileNotFoundError, ValueError, msgspec.DecodeError):
-        return None
+    with suppress(FileNotFoundError, ValueError, msgspec.DecodeError):
+        checksum, data = msgspec.json.decode(path.read_bytes(), type=tuple[int, msgspec.Raw])
+        if zlib.crc32(data) == checksum:
+            return _from_json(bytes(data), kind)
+    return None
 
 
 @contextmanager

@@ -72,3 +72,13 @@ def test_a_wrong_limit_is_refused(root, monkeypatch, limit):
     monkeypatch.setenv("TSIPKG_CACHE_LIMIT_GB", limit)
     with pytest.raises(UsageError, match="TSIPKG_CACHE_LIMIT_GB"):
         cache.trim()
+
+
+def test_no_flipped_bit_passes_for_a_state(tmp_path):
+    path, state = tmp_path / "state.json", {"flags": ["-pthread"], "cc": ["/opt/gcc/bin/gcc"]}
+    files.save_state(path, state)
+    assert files.load_state(path, dict[str, list[str]]) == state
+    whole = path.read_bytes()
+    for bit in range(8 * len(whole)):
+        path.write_bytes((int.from_bytes(whole) ^ 1 << bit).to_bytes(len(whole)))
+        assert files.load_state(path, dict[str, list[str]]) is None

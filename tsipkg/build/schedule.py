@@ -40,7 +40,7 @@ def heaviest_objects(
         size = 3 * scan(command.file)[0] + sum(scan(path)[0] for path in headers)
         return size * (1 if command.file.endswith(".c") else _CXX_FACTOR)
 
-    commands = files.load_state(build / "compile_commands.json", list[_Command]) or []
+    commands = files.load_json(build / "compile_commands.json", list[_Command]) or []
     owners = ((re.search(r"CMakeFiles/([^/]+)\.dir/", each.output), each) for each in commands)
     wanted = [command for owner, command in owners if owner and owner[1] in targets]
     ranked = sorted(wanted, key=weight, reverse=True)[:RANKED]

@@ -113,7 +113,7 @@ def _rows_of_other_runs(dist: Path, release: Manifest, own: set[str]) -> Iterato
         archive = path.with_name(path.name.removesuffix(MANIFEST_SUFFIX))
         if archive.name in own or not archive.is_file():
             continue
-        found = files.load_state(path, _Identity)
+        found = files.load_json(path, _Identity)
         if found and (found.name, found.version) == (release.name, release.version):
             with suppress(FileNotFoundError):
                 yield _row(archive, sidecar(archive, CHECKSUM_SUFFIX).read_text()[:64], found)

@@ -61,14 +61,14 @@ def result_file(archive: Path) -> Path:
 def read_results(archive: Path) -> tuple[Result, ...]:
     """The last result of each place, oldest first. A damaged record holds none."""
     path = result_file(archive)
-    versioned = files.load_state(path, _Versioned)
+    versioned = files.load_json(path, _Versioned)
     if versioned and versioned.format > FORMAT:
         raise UsageError(
             f"it has format {versioned.format}, and this tsipkg reads up to {FORMAT}",
             "Upgrade tsipkg.",
             file=path,
         )
-    stored = files.load_state(path, _Stored)
+    stored = files.load_json(path, _Stored)
     return stored.results if stored else ()
 
 

@@ -200,7 +200,7 @@ def planned_source(project: Project) -> tuple[Path, str]:
     applied = vendored.last_applied(fork.folder)
     if not applied:
         plan = "check out upstream and apply the patch"
-    elif not applied.is_from(vendored.inputs(fork)):
+    elif applied.inputs != vendored.inputs(fork):
         plan = "follow the changed patch or upstream"
     else:
         plan = "the patch is applied"

@@ -27,15 +27,11 @@ DIFF_SUBJECT = "The fork's patch"
 class Applied(msgspec.Struct, frozen=True):
     """What the work folder last received. `exporting` is set while a series is being written."""
 
-    seal: str
+    inputs: str
     base: str
     head: str
     exporting: bool = False
     format: int = FORMAT
-
-    def is_from(self, inputs: str) -> bool:
-        """The seal covers the commits too, so a damaged receipt never passes for current."""
-        return self.seal == key(inputs, self.base, self.head)
 
 
 @dataclass(frozen=True)
@@ -173,7 +169,7 @@ def update(fork: Fork, digests: Digests | None = None, exported: bool = False) -
         raise TsipkgError("writing the series was interrupted", "Run `tsipkg regenerate-patch`.")
     # A checkout of bare upstream there, as an old script makes, takes the patch off again.
     taken_off = applied and _head(fork.folder) == applied.base != applied.head
-    if applied and applied.is_from(wanted) and not (exported or taken_off):
+    if applied and applied.inputs == wanted and not (exported or taken_off):
         return False
     git = create(fork)
     with open_store(git, keep=True) as store:
@@ -192,7 +188,7 @@ def update(fork: Fork, digests: Digests | None = None, exported: bool = False) -
         # Files that are right already keep their times, or everything would be compiled again.
         entries = {name: new for name, (_, new) in changes.items() if present.get(name) != new}
         _stage(git, store, {name: new for name, (_, new) in changes.items() if name not in entries})
-        receipt = files.to_json(Applied(key(wanted, base, head), base, head))
+        receipt = files.encode_state(Applied(wanted, base, head))
         git.run("update-ref", "refs/tsipkg/applied", head)
         journal.begin(
             _journal(fork.folder), fork.folder, store, entries, head=head, receipt=receipt

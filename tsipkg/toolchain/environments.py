@@ -141,7 +141,7 @@ def discard_if_damaged(prefix: Path, quick: bool = False) -> bool:
     with cache.holding(prefix):
         # Removing the downloads is the install's last change to the folder.
         trusted = prefix.stat().st_mtime_ns if quick and prefix.exists() else 0
-        records = [files.load_state(path, _Installed) for path in prefix.glob("conda-meta/*.json")]
+        records = [files.load_json(path, _Installed) for path in prefix.glob("conda-meta/*.json")]
         if records and all(
             record and all(item.intact(prefix, trusted) for item in record.paths_data.paths)
             for record in records

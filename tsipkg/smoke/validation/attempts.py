@@ -83,7 +83,7 @@ def store(folder: Path, attempt: Attempt, log: str, steps: Steps | None = None) 
         if steps:
             arrays = {"prompt": steps.prompt_tokens, "tokens": steps.tokens, "logits": steps.logits}
             np.savez(aside / _STEPS, **arrays)  # type: ignore[arg-type]
-        (aside / _RECORD).write_bytes(files.to_json(attempt))
+        (aside / _RECORD).write_bytes(files.encode_state(attempt))
     return Stored(attempt, folder)
 
 
