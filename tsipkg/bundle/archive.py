@@ -24,7 +24,8 @@ from tsipkg.digests import key
 from tsipkg.errors import TsipkgError
 from tsipkg.tarball.contents import Entry, folders_of
 
-LEVEL = 6
+# Level 6 takes a fifth longer, to save 0.3% at most on real programs.
+LEVEL = 5
 BLOCK, WINDOW, LARGE_FILE = 1 << 20, 1 << 15, 1 << 18
 # 2000-01-01: GNU tar warns of a time of 0.
 MTIME = 946684800
