@@ -4,6 +4,7 @@ The folder is a git repository of its own, with a commit for each patch, so `git
 `git diff` there show exactly the edits that no patch holds yet.
 """
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,7 +63,14 @@ def _journal(folder: Path) -> Path:
 
 
 def repository(folder: Path) -> Git:
-    return plain_git(folder, _git_dir(folder))
+    git_dir = _git_dir(folder)
+    head = git_dir / "HEAD"
+    if head.exists() and not re.match(rb"ref: refs/|[0-9a-f]{40}", head.read_bytes()):
+        raise TsipkgError(
+            f"{head} is damaged, so git cannot read the patched tree",
+            f"Move {folder} away and run the command again. Then copy any edits of yours back.",
+        )
+    return plain_git(folder, git_dir)
 
 
 def last_applied(folder: Path) -> Applied | None:

@@ -71,6 +71,18 @@ def test_a_damaged_build_folder_still_takes_an_edit(site, name):
     assert "built, as the sources" in site.run("build", "--target=posix")
 
 
+@pytest.mark.full
+def test_a_damaged_repository_is_named_and_its_edits_stay(site):
+    site.run("apply-patch")
+    tree = site.project / ".tsipkg/source"
+    append(tree / "main.c", "// not exported\n")
+    damage(tree, [".git/HEAD"], "cut")
+    for task in ("build", "regenerate-patch", "clean"):
+        assert f"Move {tree} away" in site.run(task, status=1)
+    assert "not exported" in (tree.rename(site.tmp.with_name("kept")) / "main.c").read_text()
+    site.completes()
+
+
 def test_a_damaged_tool_that_no_probe_sees_is_installed_again(site):
     site.run("blobs", "--target=posix")
     damage(site.cache, ["environments/mine-*/bin/mine-objcopy"], "zeroed")
