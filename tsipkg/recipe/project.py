@@ -1,12 +1,13 @@
 """Finding and loading a recipe, and the folders that belong to it."""
 
 import functools
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tsipkg import files
+from tsipkg import files, process
 from tsipkg.digests import Digests
 from tsipkg.errors import UsageError, nearest
 from tsipkg.recipe.document import convert
@@ -48,14 +49,16 @@ class Project:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Two runs in one folder take turns."""
-        with files.turn(self.work / "lock", str(self.root), after_kill=self._sweep):
+        with files.turn(self.work / "lock", str(self.root), after_kill=self._recover):
             work_folder(self.root)
             try:
                 yield
             finally:
                 self.digests.save()
 
-    def _sweep(self) -> None:
+    def _recover(self) -> None:
+        # The killed run's lock is free at once, but its children have this long to stop.
+        time.sleep(process.GRACE_SECONDS + 0.5)
         for folder in (self.work, self.dist):
             files.sweep(folder)
         for name in ("blobs", "build"):

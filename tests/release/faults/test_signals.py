@@ -85,6 +85,23 @@ def test_two_runs_in_one_project_take_turns(site):
 
 
 @pytest.mark.full
+def test_the_next_run_waits_for_the_children_of_a_killed_one(site):
+    site.close_gate("stubborn")
+    site.close_gate("configure")
+    with site.started() as first:
+        site.reach_gate(first)
+        family = descendants(first.pid)
+        with site.started() as second:
+            until(lambda: "Waiting for another run" in second.log.read_text())
+            first.kill()
+            until(lambda: "blobs" in second.log.read_text())
+            assert family.isdisjoint(living())
+            site.open_gates()
+            site.finish(second)
+    assert site.released() == site.expected
+
+
+@pytest.mark.full
 def test_clean_waits_for_a_run_and_a_run_for_clean(site):
     site.close_gate("package")
     with site.started() as first:
