@@ -110,11 +110,14 @@ def _check_source(given: str, path: Path) -> None:
 def _download(name: str, patterns: tuple[str, ...]) -> Path:
     try:
         from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
     except ImportError:
         raise TsirtError(
             f"no model at {name}, and fetching it from the hub needs the huggingface_hub "
             "package; install that, or run `tsirt convert` elsewhere and copy the file here"
         ) from None
+    if not sys.stderr.isatty():
+        disable_progress_bars()
     try:
         return Path(
             snapshot_download(name, allow_patterns=list(patterns), ignore_patterns=list(_COPIES))

@@ -141,3 +141,10 @@ def test_a_refreshed_wheel_lock_pins_the_same_names_for_both_targets(tmp_path, m
     text = wheels.LOCK.read_text()
     assert re.findall(r"(?m)^(\S+)==", text) == names
     assert re.search(r"(?m)^numpy==\S+( \\\n +--hash=sha256:\w{64}){2}$", text)
+
+
+@pytest.mark.full
+def test_a_download_draws_no_bar_in_a_log(tmp_path):
+    convert = ["convert", "HuggingFaceTB/SmolLM2-135M-Instruct", "-o", tmp_path / "model.gguf"]
+    done = subprocess.run([sys.executable, "-m", "tsirt", *convert], capture_output=True)
+    assert done.returncode == 0 and b"\r" not in done.stderr, done.stderr
