@@ -50,9 +50,10 @@ def test_another_place_umask_zone_time_and_cache_give_the_same_bytes(
 def test_a_run_says_why_it_packed_or_did_not(checkout):
     archive = checkout.package().archive
     assert "as it is new" in checkout.said
-    before = archive.stat()
+    written = archive.stat().st_ctime_ns
     assert checkout.package().sha256 == files.sha256(archive)
-    assert "app-1.0-x86_64.tar.gz is current" in checkout.said and archive.stat() == before
+    assert "app-1.0-x86_64.tar.gz is current" in checkout.said
+    assert archive.stat().st_ctime_ns == written
     checkout.write("NOTES", "a")
     checkout.recipe("bundle: {files: [vendor/bin/app, NOTES]}")
     checkout.package()
